@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.29)
+project(inferd VERSION 0.1.0 LANGUAGES C CXX)
+
+option(INFERD_BUILD_TESTS "Build the tests" ON)
+
+include(cmake/targets.cmake)
+
+find_package(Threads REQUIRED)
+find_package(absl CONFIG REQUIRED)
+
+add_subdirectory(backends)
+add_subdirectory(engine)
+add_subdirectory(proto)
+add_subdirectory(server)
+add_subdirectory(client)
+
+if(INFERD_BUILD_TESTS)
+  enable_testing()
+  find_package(GTest CONFIG REQUIRED)
+  add_subdirectory(tests)
+endif()

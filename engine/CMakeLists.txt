@@ -1,0 +1,5 @@
+add_subdirectory(graph)
+add_subdirectory(onnx)
+add_subdirectory(passes)
+add_subdirectory(kernels)
+add_subdirectory(runtime)

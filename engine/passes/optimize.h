@@ -1,0 +1,20 @@
+#ifndef INFERD_ENGINE_PASSES_OPTIMIZE_H_
+#define INFERD_ENGINE_PASSES_OPTIMIZE_H_
+
+#include "absl/status/statusor.h"
+#include "engine/graph/graph.h"
+
+namespace inferd {
+
+struct OptimizeOptions {
+  // Rewrite large fp32 products as bf16 products of split operands, for a matrix unit.
+  bool split_fp32_products = false;
+};
+
+// An equivalent graph that fuses better, with the same inputs, symbols and guards, and its ReadSize
+// nodes in the same order. Leaves the bodies of loops as they are.
+absl::StatusOr<Graph> Optimize(const Graph& graph, const OptimizeOptions& options);
+
+}  // namespace inferd
+
+#endif  // INFERD_ENGINE_PASSES_OPTIMIZE_H_

@@ -1,0 +1,63 @@
+// A graph cut into steps, most of them one kernel each.
+
+#ifndef INFERD_ENGINE_PASSES_SCHEDULE_H_
+#define INFERD_ENGINE_PASSES_SCHEDULE_H_
+
+#include <vector>
+
+#include "engine/graph/graph.h"
+
+namespace inferd {
+
+// A value in device memory: row-major, in a type that may be narrower than the node's.
+struct Stored {
+  Value node = nullptr;
+  DType dtype = DType::kF32;
+};
+
+struct Step {
+  enum Kind {
+    kElementwise,
+    kReduce,     // One or more reductions over the same rows, with the work between them.
+    kMatMul,     // A product, with element-wise work on its result.
+    kAttention,  // Two products with a softmax between them.
+    kScan,
+    kSort,
+    kScatter,  // Updates outputs[0] in place, after the runtime has copied inputs[0] into it.
+    kRuntime,  // No kernel: `anchor` is a ReadSize, Loop or Host. Its outputs are Result nodes.
+  };
+  Kind kind = kElementwise;
+
+  // The node that gives the step its kind and its loops. For attention, the second product.
+  Value anchor = nullptr;
+
+  // Every node between the outputs and the inputs is computed inside the step. For kRuntime,
+  // `inputs` are the anchor's, in order and in their own types, and `outputs` the Results in use.
+  std::vector<Stored> inputs;
+  std::vector<Stored> outputs;
+
+  // Whether the step reads only constants, and so runs once, at load.
+  bool at_load = false;
+};
+
+// An input of a step is a graph input, a Constant node in its own type, or the output of an earlier
+// step; a Stored is identified by both its fields.
+struct Schedule {
+  std::vector<Step> steps;
+
+  // Where each output of the graph is. It has the output's type and elements but maybe not its
+  // shape, may be an input or a constant, and may stand here twice.
+  std::vector<Stored> outputs;
+};
+
+struct FuseOptions {
+  int max_buffers = 8;  // DeviceInfo::max_buffers.
+  bool fp16 = false;    // Store fp32 values, and multiply matrices, in fp16 where that is safe.
+};
+
+// The graph must outlive the schedule.
+Schedule Fuse(const Graph& graph, const FuseOptions& options);
+
+}  // namespace inferd
+
+#endif  // INFERD_ENGINE_PASSES_SCHEDULE_H_

@@ -1,0 +1,8 @@
+add_subdirectory(backends)
+add_subdirectory(engine/graph)
+add_subdirectory(engine/onnx)
+add_subdirectory(engine/passes)
+add_subdirectory(engine/kernels)
+add_subdirectory(engine/runtime)
+add_subdirectory(server)
+add_subdirectory(client)

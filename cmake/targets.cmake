@@ -10,7 +10,7 @@ find_program(CCACHE ccache)
 if(CCACHE)
   # Relative paths let checkouts in different folders share one cache.
   set(CMAKE_CXX_COMPILER_LAUNCHER
-      ${CCACHE} base_dir=${PROJECT_SOURCE_DIR} hash_dir=false compiler_check=content
+      ${CCACHE} depend_mode=true base_dir=${PROJECT_SOURCE_DIR} hash_dir=false compiler_check=content
       sloppiness=pch_defines,time_macros,include_file_mtime,include_file_ctime)
 endif()
 
@@ -22,6 +22,22 @@ function(inferd_configure target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Werror -Wno-missing-field-initializers)
 endfunction()
 
+# Parsing the standard library and Abseil is most of a file's compile time, so all targets share it.
+set(INFERD_COMMON_HEADERS
+  <algorithm> <chrono> <cmath> <condition_variable> <filesystem> <fstream> <functional> <map>
+  <memory> <mutex> <optional> <random> <span> <string> <thread> <variant> <vector>
+  <absl/container/flat_hash_map.h> <absl/container/flat_hash_set.h> <absl/status/status_macros.h>
+  <absl/status/statusor.h> <absl/strings/str_cat.h> <absl/strings/str_format.h>
+  <absl/strings/str_join.h> <absl/time/clock.h>)
+
+function(inferd_header_target name)
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/${name}.cc CONTENT "")
+  add_library(${name} OBJECT ${PROJECT_BINARY_DIR}/${name}.cc)
+  inferd_configure(${name})
+  target_link_libraries(${name} PRIVATE absl::statusor)
+  target_precompile_headers(${name} PRIVATE ${INFERD_COMMON_HEADERS} ${ARGN})
+endfunction()
+
 # inferd_library(name SOURCES a.cc ... DEPS public... PRIVATE_DEPS private...)
 function(inferd_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;DEPS;PRIVATE_DEPS" ${ARGN})
@@ -30,6 +46,7 @@ function(inferd_library name)
   target_link_libraries(${name}
     PUBLIC absl::statusor absl::status_macros absl::strings absl::str_format ${ARG_DEPS}
     PRIVATE ${ARG_PRIVATE_DEPS})
+  target_precompile_headers(${name} REUSE_FROM common_headers)
 endfunction()
 
 # inferd_program(name SOURCES a.cc ... DEPS ...)
@@ -38,6 +55,7 @@ function(inferd_program name)
   add_executable(${name} ${ARG_SOURCES})
   inferd_configure(${name})
   target_link_libraries(${name} PRIVATE ${ARG_DEPS})
+  target_precompile_headers(${name} REUSE_FROM common_headers)
 endfunction()
 
 # inferd_test(name [PER_BACKEND] SOURCES a_test.cc ... DEPS ...)
@@ -47,7 +65,9 @@ function(inferd_test name)
   inferd_program(${name} SOURCES ${ARG_SOURCES}
     DEPS ${ARG_DEPS} absl::status_matchers GTest::gmock GTest::gtest GTest::gtest_main)
   target_compile_options(${name} PRIVATE -O0)  # Tests take longer to optimise than to run.
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+  set_target_properties(${name} PROPERTIES
+    PRECOMPILE_HEADERS_REUSE_FROM test_headers RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+  add_dependencies(${name} test_headers)
   if(ARG_PER_BACKEND)
     foreach(backend vulkan opencl)
       add_test(NAME ${name}.${backend} COMMAND ${name})

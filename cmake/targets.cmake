@@ -63,7 +63,7 @@ endfunction()
 function(inferd_test name)
   cmake_parse_arguments(ARG "PER_BACKEND" "" "SOURCES;DEPS" ${ARGN})
   inferd_program(${name} SOURCES ${ARG_SOURCES}
-    DEPS ${ARG_DEPS} absl::status_matchers GTest::gmock GTest::gtest GTest::gtest_main)
+    DEPS ${ARG_DEPS} GTest::gmock GTest::gtest GTest::gtest_main)
   target_compile_options(${name} PRIVATE -O0)  # Tests take longer to optimise than to run.
   set_target_properties(${name} PROPERTIES
     PRECOMPILE_HEADERS_REUSE_FROM test_headers RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)

@@ -35,12 +35,21 @@ class OnnxModel {
   const Signature& signature() const;
 
   // The model in primitives, for the example and all other sizes that meet the graph's guards.
-  // InvalidArgument, naming the node, if the model cannot take the example.
+  // InvalidArgument, naming the node, if the model cannot take the example. Input sizes that must
+  // be equal share a symbol, and those that must have one value (or are 0) are constants.
+  //
+  // If the model fails after a ReadSize whose value was guessed, the guess may be at fault. The
+  // graph then ends there: its outputs are empty, and guards on its last ReadSize can never hold.
+  // So a run stops at those guards, as at any other, with the values to lower again with.
   absl::StatusOr<Graph> Lower(const Example& example) const;
 
   // Lowers for sizes of its own choosing, trying several. FailedPrecondition if the model refused
-  // them all, which does not show that it is broken.
+  // them all, which does not show that it is broken. Any other error does.
   absl::StatusOr<Graph> LowerWithGuessedSizes() const;
+
+  // Weights lie in a private copy of their file, which is mapped. This gives back the pages that
+  // have been read; they return by themselves when needed. Call it once weights are on the device.
+  void ReleaseHostMemory() const;
 
  private:
   struct State;

@@ -24,6 +24,12 @@ enum class Precision { kModel, kTf32, kFp16 };
 struct ModelOptions {
   Precision precision = Precision::kModel;
   absl::Duration tune_time = absl::ZeroDuration();
+
+  // Input sizes to compile and tune for at load, beside those that the engine picks.
+  std::vector<std::vector<Dims>> tuning_shapes;
+
+  // How many compilations of the model, each under its own guards, may be resident.
+  int max_variants = 32;
 };
 
 // One batch in flight: a queue, pinned staging and room for activations. One thread at a time may
@@ -39,8 +45,11 @@ class Session {
   // Runs on the staged inputs. The outputs lie in pinned memory, and are valid until the next call.
   // InvalidArgument if the data is at fault, as with an index out of range, and Unavailable if the
   // device is lost. After DeadlineExceeded the device is hung, and the session is of no more use.
+  // Where sizes depend on the data it may compile, which does not count against the deadline, or be
+  // ResourceExhausted. The inputs stay staged, so a failed run may be tried again.
   virtual absl::StatusOr<std::vector<Tensor>> Run(absl::Time deadline) = 0;
 
+  // Its share of Accelerator::allocated_bytes(). It grows with the largest run, and never shrinks.
   virtual int64_t device_bytes() const = 0;
 };
 
@@ -62,7 +71,7 @@ class Model {
   virtual const BatchVerdict& batching() const = 0;
 
   struct Fit {
-    int64_t device_bytes = 0;  // What a session needs for the run.
+    int64_t device_bytes = 0;  // What a session needs for the run, staging included.
     BatchVerdict::Kind batching = BatchVerdict::kNoBatchAxis;  // The verdict at these sizes.
   };
 

@@ -40,6 +40,7 @@ struct Target {
 struct Tiling {
   int rows = 0;
   int columns = 0;
+  int depth = 0;
   int threads = 0;
   int stages = 0;
   int splits = 1;

@@ -15,6 +15,13 @@ struct Stored {
   DType dtype = DType::kF32;
 };
 
+// The upper half of an attention, whose second product takes Softmax(scores) as its left operand.
+struct Attention {
+  Value logits = nullptr;  // The first product.
+  Value scores = nullptr;  // An element-wise function of it: scaled, masked, biased.
+  bool zero_nan = false;   // Whether a row of NaN weights, as from a full mask, becomes zeros.
+};
+
 struct Step {
   enum Kind {
     kElementwise,
@@ -36,6 +43,9 @@ struct Step {
   std::vector<Stored> inputs;
   std::vector<Stored> outputs;
 
+  DType operand_type = DType::kF32;  // What products round their operands to.
+  Attention attention;
+
   // Whether the step reads only constants, and so runs once, at load.
   bool at_load = false;
 };
@@ -52,6 +62,7 @@ struct Schedule {
 
 struct FuseOptions {
   int max_buffers = 8;  // DeviceInfo::max_buffers.
+  int max_shared_bytes = 16384;  // DeviceInfo::max_shared_bytes.
   bool fp16 = false;    // Store fp32 values, and multiply matrices, in fp16 where that is safe.
 };
 

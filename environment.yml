@@ -9,6 +9,7 @@ dependencies:
   - ccache
   - mold
   - patchelf
+  - xz
   # Core
   - libgrpc=1.83
   - libprotobuf=7.35
@@ -23,8 +24,9 @@ dependencies:
   - vulkan-memory-allocator
   - vulkan-validation-layers
   - mesa-lavapipe=26.2
+  - libegl  # NVIDIA's Vulkan driver needs these two, so `make dist` bundles them.
+  - xorg-libxext
   # OpenCL
-  - ocl-icd
   - opencl-headers
   # Server and client
   - libboost-headers

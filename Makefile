@@ -1,0 +1,90 @@
+# Entry points. Each sets up what it needs under build/, given micromamba, mamba or conda.
+
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+JOBS ?= $(shell nproc)
+XZ_LEVEL ?= 6
+TOOLS_BIN := $(CURDIR)/build/tools/bin
+export PATH := $(CURDIR)/build/env/bin:$(PATH)
+
+# The files that git tracks or would track, matching a pattern.
+sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
+
+# A stamp is named for the contents of its list of packages, so only a change reinstalls them.
+stamp = build/$(1)/.installed-$(firstword $(shell cksum $(2)))
+ENV := $(call stamp,env,environment.yml)
+POCL := $(call stamp,pocl,cmake/pocl.yml)
+TOOLS := $(call stamp,tools,tests/environment.yml)
+PYTHON_PACKAGES := $(call stamp,tools,tests/requirements.txt)
+
+define create_environment
+	$(if $(CONDA),,$(error Install micromamba, mamba or conda, and put it on PATH))
+	rm -rf $(@D)
+	$(CONDA) env create --quiet --yes --prefix $(CURDIR)/$(@D) --file $(1)
+	touch $@
+endef
+
+.PHONY: build run test lint format dist dist-tests asan tsan clean configure build-all \
+        lint-format lint-python lint-tidy
+.NOTPARALLEL:
+
+build: configure  ## build/release/bin/inferd and inferctl
+	cmake --build build/release -j $(JOBS) --target inferd inferctl
+
+run: build  ## Serves the example model
+	@printf '\nTry, in another terminal:\n\n  %s\n\n' \
+	  'build/release/bin/inferctl infer shapes image=deploy/example/triangle.npy'
+	build/release/bin/inferd --model-repository deploy/models $(ARGS)
+
+test: build-all $(PYTHON_PACKAGES)  ## The C++ tests, then the Python ones
+	ctest --test-dir build/release -j $(JOBS) --output-on-failure --no-tests=error
+	$(TOOLS_BIN)/python -m pytest
+
+lint: lint-format lint-python lint-tidy
+
+format: $(PYTHON_PACKAGES)
+	@$(TOOLS_BIN)/clang-format -i $(call sources,'*.cc' '*.h')
+	$(TOOLS_BIN)/ruff format .
+
+dist: build  ## build/dist/inferd.tar.xz; XZ_LEVEL=0 is quicker and larger
+	cmake/dist.sh inferd $(XZ_LEVEL) build/release/bin/inferd build/release/bin/inferctl
+
+dist-tests: build-all  ## The same with the C++ tests, to run them on a GPU host
+	cmake/dist.sh inferd-tests $(XZ_LEVEL) build/release/bin/* build/release/test/*
+
+asan tsan: $(ENV) $(POCL)  ## The C++ tests under sanitizers
+	cmake --preset $@
+	cmake --build --preset $@ -j $(JOBS)
+	ctest --preset $@ -j $(JOBS)
+
+clean:  ## Keeps the environments
+	rm -rf build/release build/asan build/tsan build/dist
+
+configure: $(ENV) $(POCL)
+	test -f build/release/build.ninja || cmake --preset release
+
+build-all: configure
+	cmake --build build/release -j $(JOBS)
+
+lint-format: $(TOOLS)
+	@$(TOOLS_BIN)/clang-format --dry-run --Werror $(call sources,'*.cc' '*.h')
+
+lint-python: $(PYTHON_PACKAGES)
+	$(TOOLS_BIN)/ruff check .
+	$(TOOLS_BIN)/ruff format --check .
+	$(TOOLS_BIN)/mypy $(filter-out tests/%,$(call sources,'*.py'))
+
+lint-tidy: build-all $(TOOLS)
+	$(TOOLS_BIN)/python .ci/tidy.py --jobs $(JOBS)
+
+$(ENV):
+	$(call create_environment,environment.yml)
+
+$(POCL):
+	$(call create_environment,cmake/pocl.yml)
+
+$(TOOLS):
+	$(call create_environment,tests/environment.yml)
+
+$(PYTHON_PACKAGES): $(TOOLS)
+	$(TOOLS_BIN)/python -m pip install --quiet --root-user-action=ignore -r tests/requirements.txt
+	touch $@

@@ -1,0 +1,1 @@
+"""Tests, benchmarks and the models that they share."""

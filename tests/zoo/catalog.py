@@ -11,7 +11,7 @@ import transformers as hf
 from torch import Tensor, nn
 
 from tests.zoo import networks
-from tests.zoo.model import Input, Model, Sizes
+from tests.zoo.model import Input, Model
 from tests.zoo.networks import Call
 
 IMAGE = Input("image", ("batch", 3, 224, 224))
@@ -147,9 +147,9 @@ def _layer(construct: Callable[[], nn.Module], *dims: int) -> Model:
     return Model(construct, (Input("x0", ("batch", *dims)),), EXAMPLE)
 
 
-# Single memory-bound operators. At OPERATOR_SIZES the largest tensor of each holds 256 MiB.
-OPERATOR_SIZES: Sizes = {"batch": 64}
+# Single memory-bound operators. At batch 64 the largest tensor of each holds 256 MiB.
 OPERATORS: dict[str, Model] = {
+    "copy": _operator(torch.clone, 1024, 1024),
     "add_relu": _operator(lambda a, b: torch.relu(a + b), 1024, 1024, operands=2),
     "gelu": _layer(nn.GELU, 1024, 1024),
     "transpose": _operator(lambda x: x.transpose(1, 2).contiguous(), 1024, 1024),

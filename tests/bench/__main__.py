@@ -1,0 +1,202 @@
+"""Times inferd against PyTorch on the same GPU, and checks every answer.
+
+Exports, compiles and warms everything in parallel, then times one thing after another.
+"""
+
+import argparse
+import json
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from tests.bench.plan import SUITES, Case, Setting, Trial, load_arrays
+from tests.bench.report import Record, Results, draw_chart, print_tables
+from tests.zoo.accuracy import TOLERANCE, worst_error
+from tests.zoo.workers import Failure, Worker, call, cores, log, run
+
+# The rest of the time limit is kept for timing.
+PREPARATION_SHARE = 0.65
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python3 -m tests.bench", description=__doc__)
+    add = parser.add_argument
+    add("--suites", nargs="+", choices=SUITES, default=["headline"])
+    add("--only", nargs="+", metavar="CASE", help="models or cases, as bert or bert.32x128")
+    add("--settings", nargs="+", type=Setting.parse, metavar="PRECISION[/BACKEND[/UNIT]]")
+    add("--peer", choices=("best", "eager", "none"), default="best")
+    add("--peer-from", type=Path, metavar="JSON", help="adds the peer's times of an earlier run")
+    add("--bin", type=Path, default=Path("build/release/bin"), help="the folder of inferd")
+    add("--flags", type=shlex.split, default=[], help="more flags for inferd profile")
+    add("--out", type=Path, default=Path("build/bench"), help="gets results.json and chart.svg")
+    add("--work", type=Path, help="keeps exports and kernels here, for later runs to reuse")
+    add("--jobs", type=int, default=cores())
+    add("--time-limit", type=float, default=3600, metavar="SECONDS")
+    return parser.parse_args()
+
+
+def choose_trials(args: argparse.Namespace) -> list[Trial]:
+    return [
+        Trial(name, case, setting)
+        for name in args.suites
+        for setting in args.settings or map(Setting.parse, SUITES[name].settings.split())
+        for case in SUITES[name].cases
+        if not args.only or {case.model, str(case)} & set(args.only)
+    ]
+
+
+class Benchmark:
+    def __init__(self, args: argparse.Namespace, trials: Sequence[Trial], work: Path) -> None:
+        self.args, self.trials, self.work = args, trials, work
+        self.deadline = time.monotonic() + args.time_limit
+        self.prepare_by = time.monotonic() + args.time_limit * PREPARATION_SHARE
+        self.results = Results()
+        self.exports: dict[str, Future[None]] = {}
+        self.peers: dict[str, Worker] = {}
+
+    def prepare(self) -> None:
+        models = dict.fromkeys(trial.case.model for trial in self.trials)
+        # Later work waits only for earlier work, which the pool has already started.
+        with ThreadPoolExecutor(self.args.jobs) as pool:
+
+            def start(name: str, work: Callable[..., None], *arguments: Any) -> Future[None]:
+                future = pool.submit(work, *arguments)
+                future.add_done_callback(lambda done: log(f"{name}: {done.exception() or 'done'}"))
+                return future
+
+            for model in models:
+                self.exports[model] = start(f"export {model}", self._export, model)
+            for name, (mode, wanted) in self._peer_work().items():
+                start(f"prepare {name}", self._prepare_peer, name, mode, wanted)
+            for trial in self.trials:
+                start(f"warm {trial}", self._warm, trial)
+
+    def measure(self) -> None:
+        for name, worker in self.peers.items():
+            try:
+                for record in worker.step(self.deadline):
+                    log(
+                        "peer {case} {precision} {mode}: {ms:.3f} ms, error {error:.0e}".format(
+                            **record
+                        )
+                    )
+                    self.results.peer.append(record)
+            except Failure as failure:
+                log(f"{name}: {failure}")
+            worker.close()
+            self._save()
+        for trial in self.trials:
+            record = self._measure_inferd(trial)
+            log(
+                f"{trial}: "
+                + (record.get("failure") or "{ms:.3f} ms, error {error:.0e}".format(**record))
+            )
+            self.results.inferd.append(record)
+            self._save()
+
+    def _save(self) -> None:
+        self.results.save(self.args.out / "results.json")
+
+    def _export(self, model: str) -> None:
+        cases = list(
+            dict.fromkeys(trial.case for trial in self.trials if trial.case.model == model)
+        )
+        version = self.work / "peer_version"
+        if not all(any(case.expected_folder(self.work).glob("*")) for case in cases):
+            version.write_text(call(self.prepare_by, "tests.bench.peer.export", self.work, cases))
+        self.results.peer_version = version.read_text()
+
+    def _peer_work(self) -> dict[str, tuple[str, list[tuple[Case, str]]]]:
+        """What each of the peer's processes runs. Compiling is slow, so each case has its own."""
+        work: dict[str, tuple[str, list[tuple[Case, str]]]] = {}
+        for trial in self.trials if self.args.peer != "none" else ():
+            case, precision = trial.case, trial.setting.precision
+            wanted = work.setdefault(f"eager {case.model}", ("eager", []))[1]
+            if (case, precision) not in wanted:
+                wanted.append((case, precision))
+            if self.args.peer == "best" and SUITES[trial.suite].compiles_peer:
+                work[f"compiled {case} {precision}"] = ("compiled", [(case, precision)])
+        return dict(sorted(work.items(), key=lambda item: item[1][0] != "eager"))
+
+    def _prepare_peer(self, name: str, mode: str, wanted: list[tuple[Case, str]]) -> None:
+        worker = Worker("tests.bench.peer.measure", self.work, mode, wanted)
+        worker.step(self.prepare_by)
+        self.peers[name] = worker
+
+    def _profile(self, trial: Trial, deadline: float, *flags: str) -> str:
+        self.exports[trial.case.model].result()
+        inputs = trial.case.inputs_folder(self.work).glob("*.npy")
+        return run(
+            [
+                self.args.bin / "inferd",
+                "profile",
+                trial.case.onnx_file(self.work),
+                "--json",
+                f"--cache-dir={self.work / 'cache'}",
+                *trial.setting.flags(),
+                *(f"--input={path.stem}={path}" for path in inputs),
+                *flags,
+            ],
+            deadline,
+        )
+
+    def _warm(self, trial: Trial) -> None:
+        # Tuning waits until the GPU is not shared.
+        self._profile(trial, self.prepare_by, "--tune-seconds=0")
+
+    def _measure_inferd(self, trial: Trial) -> Record:
+        case, setting = trial.case, trial.setting
+        record: Record = {
+            "suite": trial.suite,
+            "case": str(case),
+            "setting": str(setting),
+            "precision": setting.precision,
+        }
+        outputs = self.work / "outputs"
+        shutil.rmtree(outputs, ignore_errors=True)
+        try:
+            flags = [f"--output-dir={outputs}", *self.args.flags]
+            profile = json.loads(self._profile(trial, self.deadline, *flags))
+        except Failure as failure:
+            return record | {"failure": str(failure)}
+        expected = load_arrays(case.expected_folder(self.work))
+        inputs = case.inputs_folder(self.work).glob("*.npy")
+        record |= {
+            "ms": max(profile["engine_ms"], profile["back_to_back_ms"]),
+            "error": worst_error(load_arrays(outputs), expected),
+            "bytes": sum(path.stat().st_size for path in inputs) + sum(a.nbytes for a in expected),
+            "profile": profile,
+        }
+        if record["error"] >= TOLERANCE[setting.precision]:
+            record["failure"] = (
+                f"wrong answer: error {record['error']:.1e} in {record['ms']:.3f} ms"
+            )
+        return record
+
+
+def main() -> int:
+    args = parse_arguments()
+    trials = choose_trials(args)
+    if not trials:
+        sys.exit("--only names no case of the chosen suites")
+    args.out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as temporary:
+        benchmark = Benchmark(args, trials, args.work or Path(temporary))
+        if args.peer_from:
+            earlier = Results.load(args.peer_from).peer
+            benchmark.results.peer = [r | {"mode": f"{r['mode']}, earlier run"} for r in earlier]
+        benchmark.prepare()
+        benchmark.measure()
+    print_tables(benchmark.results)
+    draw_chart(benchmark.results, args.out / "chart.svg")
+    return int(any("failure" in record for record in benchmark.results.inferd))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -38,10 +38,10 @@ struct DeviceInfo {
   int compute_units = 1;
   int64_t memory_bytes = 0;
   int64_t max_buffer_bytes = 0;
-  int max_buffers = 0;       // Per kernel. Scalars are not limited.
-  int max_threads = 0;       // Per workgroup.
-  int max_shared_bytes = 0;  // Per workgroup, in SharedArrays.
-  int subgroup_size = 0;     // 0 if kernels may not use subgroups.
+  int max_buffers = 0;          // Per kernel. Scalars are not limited.
+  int max_threads = 0;          // Per workgroup.
+  int max_shared_bytes = 0;     // Per workgroup, in SharedArrays.
+  int subgroup_size = 0;        // 0 if kernels may not use subgroups.
   int max_groups_per_axis = 0;  // The backend folds larger dispatches over two axes.
 
   std::vector<Extension> extensions;

@@ -5,20 +5,19 @@ Exports, compiles and warms everything in parallel, then times one thing after a
 
 import argparse
 import json
-import shlex
 import shutil
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from tests.bench.plan import SUITES, Case, Setting, Trial, load_arrays
+from tests.bench.plan import SUITES, Case, Trial, export, load_arrays
 from tests.bench.report import Record, Results, draw_chart, print_tables
 from tests.zoo.accuracy import TOLERANCE, worst_error
-from tests.zoo.workers import Failure, Worker, call, cores, log, run
+from tests.zoo.inferd import Setting, add_common_arguments
+from tests.zoo.workers import Failure, Worker, log, run
 
 # The rest of the time limit is kept for timing.
 PREPARATION_SHARE = 0.65
@@ -29,15 +28,10 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--suites", nargs="+", choices=SUITES, default=["headline"])
     add("--only", nargs="+", metavar="CASE", help="models or cases, as bert or bert.32x128")
-    add("--settings", nargs="+", type=Setting.parse, metavar="PRECISION[/BACKEND[/UNIT]]")
     add("--peer", choices=("best", "eager", "none"), default="best")
     add("--peer-from", type=Path, metavar="JSON", help="adds the peer's times of an earlier run")
-    add("--bin", type=Path, default=Path("build/release/bin"), help="the folder of inferd")
-    add("--flags", type=shlex.split, default=[], help="more flags for inferd profile")
     add("--out", type=Path, default=Path("build/bench"), help="gets results.json and chart.svg")
-    add("--work", type=Path, help="keeps exports and kernels here, for later runs to reuse")
-    add("--jobs", type=int, default=cores())
-    add("--time-limit", type=float, default=3600, metavar="SECONDS")
+    add_common_arguments(parser)
     return parser.parse_args()
 
 
@@ -52,8 +46,8 @@ def choose_trials(args: argparse.Namespace) -> list[Trial]:
 
 
 class Benchmark:
-    def __init__(self, args: argparse.Namespace, trials: Sequence[Trial], work: Path) -> None:
-        self.args, self.trials, self.work = args, trials, work
+    def __init__(self, args: argparse.Namespace, trials: Sequence[Trial]) -> None:
+        self.args, self.trials, self.work = args, trials, args.work
         self.deadline = time.monotonic() + args.time_limit
         self.prepare_by = time.monotonic() + args.time_limit * PREPARATION_SHARE
         self.results = Results()
@@ -107,10 +101,7 @@ class Benchmark:
         cases = list(
             dict.fromkeys(trial.case for trial in self.trials if trial.case.model == model)
         )
-        version = self.work / "peer_version"
-        if not all(any(case.expected_folder(self.work).glob("*")) for case in cases):
-            version.write_text(call(self.prepare_by, "tests.bench.peer.export", self.work, cases))
-        self.results.peer_version = version.read_text()
+        self.results.peer_version = export(self.work, cases, self.prepare_by)
 
     def _peer_work(self) -> dict[str, tuple[str, list[tuple[Case, str]]]]:
         """What each of the peer's processes runs. Compiling is slow, so each case has its own."""
@@ -131,7 +122,6 @@ class Benchmark:
 
     def _profile(self, trial: Trial, deadline: float, *flags: str) -> str:
         self.exports[trial.case.model].result()
-        inputs = trial.case.inputs_folder(self.work).glob("*.npy")
         return run(
             [
                 self.args.bin / "inferd",
@@ -140,7 +130,7 @@ class Benchmark:
                 "--json",
                 f"--cache-dir={self.work / 'cache'}",
                 *trial.setting.flags(),
-                *(f"--input={path.stem}={path}" for path in inputs),
+                *(f"--input={argument}" for argument in trial.case.input_arguments(self.work)),
                 *flags,
             ],
             deadline,
@@ -186,13 +176,12 @@ def main() -> int:
     if not trials:
         sys.exit("--only names no case of the chosen suites")
     args.out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as temporary:
-        benchmark = Benchmark(args, trials, args.work or Path(temporary))
-        if args.peer_from:
-            earlier = Results.load(args.peer_from).peer
-            benchmark.results.peer = [r | {"mode": f"{r['mode']}, earlier run"} for r in earlier]
-        benchmark.prepare()
-        benchmark.measure()
+    benchmark = Benchmark(args, trials)
+    if args.peer_from:
+        earlier = Results.load(args.peer_from).peer
+        benchmark.results.peer = [r | {"mode": f"{r['mode']}, earlier run"} for r in earlier]
+    benchmark.prepare()
+    benchmark.measure()
     print_tables(benchmark.results)
     draw_chart(benchmark.results, args.out / "chart.svg")
     return int(any("failure" in record for record in benchmark.results.inferd))

@@ -1,5 +1,6 @@
 """What is measured: cases, grouped into suites, each under several settings of inferd."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tests.zoo.accuracy import TOLERANCE, precision_flag
+from tests.zoo.inferd import Setting
+from tests.zoo.workers import call
 
 
 @dataclass(frozen=True)
@@ -30,36 +32,24 @@ class Case:
     def inputs_folder(self, work: Path) -> Path:
         return work / "cases" / str(self) / "inputs"
 
+    def input_arguments(self, work: Path) -> list[str]:
+        """NAME=FILE for each input."""
+        return [f"{path.stem}={path}" for path in self.inputs_folder(work).glob("*.npy")]
+
     def expected_folder(self, work: Path) -> Path:
         return work / "cases" / str(self) / "expected"
 
 
+def export(work: Path, cases: Sequence[Case], deadline: float) -> str:
+    """Writes the files of one model's cases, unless they exist. Returns the peer's description."""
+    version = work / "peer_version"
+    if not version.exists() or not all(case.expected_folder(work).exists() for case in cases):
+        version.write_text(call(deadline, "tests.bench.peer.export", work, cases))
+    return version.read_text()
+
+
 def load_arrays(folder: Path) -> list[NDArray[Any]]:
     return [np.load(path) for path in sorted(folder.glob("*.npy"))]
-
-
-@dataclass(frozen=True)
-class Setting:
-    precision: str
-    backend: str | None = None
-    unit: str | None = None
-
-    @staticmethod
-    def parse(text: str) -> "Setting":
-        setting = Setting(*text.split("/"))
-        if setting.precision not in TOLERANCE:
-            raise ValueError(text)
-        return setting
-
-    def __str__(self) -> str:
-        return "/".join(filter(None, (self.precision, self.backend, self.unit)))
-
-    def flags(self) -> list[str]:
-        chosen = {"backend": self.backend, "matrix-unit": self.unit}
-        return [
-            precision_flag(self.precision),
-            *(f"--{name}={value}" for name, value in chosen.items() if value),
-        ]
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ class Results:
     peer_version: str = ""
     peer: list[Record] = field(default_factory=list)
     inferd: list[Record] = field(default_factory=list)
-    serving: list[Record] = field(default_factory=list)
 
     @staticmethod
     def load(path: Path) -> "Results":

@@ -10,11 +10,6 @@ from numpy.typing import NDArray
 TOLERANCE = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2}
 
 
-def precision_flag(precision: str) -> str:
-    """inferd's flag for a key of TOLERANCE, given an fp32 model."""
-    return f"--precision={'model' if precision == 'fp32' else precision}"
-
-
 def worst_error(actual: Sequence[NDArray[Any]], expected: Sequence[NDArray[Any]]) -> float:
     """The largest relative L2 error of any output: infinite for a wrong shape or a NaN."""
     worst = 0.0

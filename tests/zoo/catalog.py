@@ -26,7 +26,7 @@ PAST = tuple(
 )
 EXAMPLE = {"batch": 2, "length": 19, "target": 7, "past": 5, "height": 224, "width": 256}
 
-MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
+MINILM: dict[str, Any] = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
 WHISPER_SMALL = {
     "d_model": 768,
     **{f"{side}_layers": 12 for side in ("encoder", "decoder")},

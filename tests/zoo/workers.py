@@ -39,6 +39,8 @@ def run(command: Sequence[str | Path], deadline: float) -> str:
         done = subprocess.run(command, capture_output=True, text=True, timeout=time_left(deadline))
     except subprocess.TimeoutExpired:
         raise Failure("out of time") from None
+    except OSError as error:
+        raise Failure(str(error)) from None
     if done.returncode != 0:
         raise Failure(f"exit status {done.returncode}: {done.stderr.strip()[-1500:]}")
     return done.stdout

@@ -1,13 +1,16 @@
 #ifndef INFERD_ENGINE_GRAPH_BUILDER_H_
 #define INFERD_ENGINE_GRAPH_BUILDER_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "engine/graph/graph.h"
@@ -28,6 +31,12 @@ class Sizes {
   std::vector<int64_t> examples;
   std::vector<Guard> guards;
   std::string origin;  // Stamped on new guards and nodes.
+
+ private:
+  void Record(Guard::Kind kind, const Expr& value);
+
+  // Where in `guards` each was put. Only a hint, since callers may edit the list.
+  absl::flat_hash_map<std::pair<Guard::Kind, Expr>, size_t> positions_;
 };
 
 // Makes nodes, checked and simplified: equal nodes are made once, a view of a view is one view, a
@@ -45,7 +54,7 @@ class GraphBuilder {
   const absl::Status& status() const;
   Value Fail(absl::Status error);
 
-  // Drops dead nodes. The builder and its values are spent.
+  // Drops dead nodes, but no Input or ReadSize. The builder and its values are spent.
   absl::StatusOr<Graph> Finish(std::vector<Value> outputs);
 
   // Any primitive, exactly as graph.h defines it. All the methods below come down to this.
@@ -91,6 +100,9 @@ class GraphBuilder {
   // The elements of a small integer or bool tensor that depends on symbols alone, if they can be
   // written as expressions. This is how shape arithmetic stays symbolic.
   std::optional<std::vector<Expr>> Elements(Value x);
+
+  // The value of a constant, or of a small view of one, or of a small Iota without symbols.
+  std::optional<Tensor> Known(Value x);
 
  private:
   struct State;

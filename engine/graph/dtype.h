@@ -9,7 +9,19 @@ namespace inferd {
 
 // Element types. A bool is one byte, 0 or 1.
 enum class DType : uint8_t {
-  kBool, kU8, kU16, kU32, kU64, kI8, kI16, kI32, kI64, kF16, kBF16, kF32, kF64
+  kBool,
+  kU8,
+  kU16,
+  kU32,
+  kU64,
+  kI8,
+  kI16,
+  kI32,
+  kI64,
+  kF16,
+  kBF16,
+  kF32,
+  kF64
 };
 
 int SizeOf(DType type);

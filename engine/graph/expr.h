@@ -41,7 +41,12 @@ class Expr {
 
   bool HasVariables() const;
   bool HasVariable(int id) const;
-  bool HasSymbol(int id) const;  // Outside the extents of variables.
+  bool HasSymbols() const;           // Outside the extents of variables,
+  bool HasSymbol(int id) const;      // as here
+  std::vector<int> Symbols() const;  // and here. Ascending.
+
+  // The number of atoms in the expression when it is written out as a tree.
+  int64_t complexity() const;
 
   // Replace all variables (or symbols) at once, and simplify. Returning nullopt keeps one as it is.
   using Replacement = absl::FunctionRef<std::optional<Expr>(int id)>;
@@ -102,6 +107,11 @@ Expr Max(const Expr& a, const Expr& b);
 // True only if `e` >= 0 for all values of its symbols and variables. False proves nothing.
 bool IsNonNegative(const Expr& e);
 
+// Bounds on `e` for all values of its variables, in terms of the symbols alone. Exact for sums of
+// distinct variables and of their digits.
+std::optional<Expr> LowerBound(const Expr& e);
+std::optional<Expr> UpperBound(const Expr& e);
+
 // a / b if every term of `a` is a multiple of `b`.
 std::optional<Expr> ExactDiv(const Expr& a, const Expr& b);
 
@@ -115,6 +125,9 @@ std::vector<Expr> Coords(std::span<const Expr> shape);
 // Between coordinates and row-major offsets. An offset is taken to lie within the shape.
 Expr Flatten(std::span<const Expr> coords, std::span<const Expr> shape);
 std::vector<Expr> Unflatten(const Expr& offset, std::span<const Expr> shape);
+
+// "[s0, 3]"
+std::string ShapeToString(std::span<const Expr> shape);
 
 }  // namespace inferd
 

@@ -16,27 +16,59 @@ enum class Fn : uint8_t {
   kCast,
   kBitcast,  // To the node's type, of the same size.
 
-  kNeg, kAbs, kSign, kFloor, kCeil,
+  kNeg,
+  kAbs,
+  kSign,
+  kFloor,
+  kCeil,
   kRound,  // Half to even.
-  kSqrt, kRsqrt, kExp, kExpm1, kLog, kLog1p,
-  kSin, kCos, kTan, kAsin, kAcos, kAtan, kSinh, kCosh, kTanh, kAsinh, kAcosh, kAtanh,
-  kSigmoid, kErf, kErfc,
-  kIsNan, kIsInf,  // To bool.
-  kNot,            // Logical on bool, bitwise on integers; likewise kAnd, kOr and kXor.
+  kSqrt,
+  kRsqrt,
+  kExp,
+  kExpm1,
+  kLog,
+  kLog1p,
+  kSin,
+  kCos,
+  kTan,
+  kAsin,
+  kAcos,
+  kAtan,
+  kSinh,
+  kCosh,
+  kTanh,
+  kAsinh,
+  kAcosh,
+  kAtanh,
+  kSigmoid,
+  kErf,
+  kErfc,
+  kIsNan,
+  kIsInf,  // To bool.
+  kNot,    // Logical on bool, bitwise on integers; likewise kAnd, kOr and kXor.
 
-  kAdd, kSub, kMul,
+  kAdd,
+  kSub,
+  kMul,
   kDiv,  // Integers truncate toward zero, and x / 0 is 0.
   kRem,  // With the dividend's sign, as C's % and fmod. For integers x % 0 is 0.
   kPow,
-  kMin, kMax,  // NaN if either operand is.
-  kAnd, kOr, kXor,
-  kShiftLeft, kShiftRight,  // Shifting by the type's width or more shifts everything out.
-  kEqual, kLess, kLessEqual,  // To bool.
+  kMin,
+  kMax,  // NaN if either operand is.
+  kAnd,
+  kOr,
+  kXor,
+  kShiftLeft,
+  kShiftRight,  // Shifting by the type's width or more shifts everything out.
+  kEqual,
+  kLess,
+  kLessEqual,  // To bool.
 
   kSelect,  // (bool, if true, if false)
 };
 
 int Arity(Fn fn);
+bool IsPredicate(Fn fn);         // Whether the result is a bool, whatever the operands.
 std::string_view FnName(Fn fn);  // Lower case, an identifier.
 
 }  // namespace inferd

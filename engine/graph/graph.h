@@ -13,6 +13,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "engine/graph/dtype.h"
 #include "engine/graph/expr.h"
@@ -134,6 +135,9 @@ using Op = std::variant<op::Input, op::Constant, op::Iota, op::Map, op::View, op
                         op::Gather, op::Scatter, op::Reduce, op::Scan, op::ArgSort, op::MatMul,
                         op::ReadSize, op::Loop, op::Host, op::Result>;
 
+// Applies `change` to each expression in `op`, but not to those in a loop's body.
+void ForEachExpr(Op& op, absl::FunctionRef<void(Expr&)> change);
+
 struct Node {
   Op op;
   std::vector<Value> inputs;
@@ -161,6 +165,8 @@ struct Node {
 
   int rank() const { return static_cast<int>(shape.size()); }
   Expr size() const { return Product(shape); }
+
+  std::string ToString() const;
 };
 
 // A fact about the symbols that the graph's meaning rests on.

@@ -20,6 +20,9 @@ bool IsReshape(Value node);
 // The one-element constant that `node` is, or broadcasts; null otherwise.
 const Tensor* AsUniform(Value node);
 
+// Whether `node` is a View or an Iota that is the same all along `axis`.
+bool IsBroadcastAlong(Value node, int axis);
+
 // For each node id, the nodes that take it as an input, each once.
 std::vector<std::vector<Value>> Users(const Graph& graph);
 

@@ -1,0 +1,130 @@
+// Gather and Scatter. A gather whose indices can be written as expressions is a view.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "engine/graph/builder.h"
+#include "engine/graph/builder_state.h"
+#include "engine/graph/expr.h"
+#include "engine/graph/graph.h"
+
+namespace inferd {
+namespace {
+
+using Index = std::vector<std::optional<Expr>>;
+
+// A small table of positions, such as 0, 1, 2, ..., as a linear function of its coordinates.
+std::optional<Expr> AsLinear(Value node) {
+  const auto* constant = node->As<op::Constant>();
+  if (constant == nullptr) return std::nullopt;
+  const Tensor& table = constant->tensor;
+  const int64_t count = table.size();
+  if (count == 0 || count > kMaxFoldedElements) return std::nullopt;
+  const Expr start = table.IntAt(0);
+  Expr linear = start;
+  int64_t stride = 1;
+  for (int axis = node->rank(); axis-- > 0; stride *= table.dims[axis]) {
+    if (table.dims[axis] == 1) continue;
+    linear = linear + Expr::Variable(axis, table.dims[axis]) * (table.IntAt(stride) - start);
+  }
+  Dims position(table.dims.size());
+  for (int64_t i = 0; i < count; ++i) {
+    if (table.IntAt(i) != linear.Evaluate({}, position)) return std::nullopt;
+    for (size_t axis = position.size(); axis-- > 0 && ++position[axis] == table.dims[axis];) {
+      position[axis] = 0;
+    }
+  }
+  return linear;
+}
+
+// The elements of `indices` as one expression over its coordinates.
+std::optional<Expr> AsExpression(Value indices) {
+  const auto* view = indices->inputs.size() == 1 ? indices->As<op::View>() : nullptr;
+  Value source = view != nullptr ? indices->inputs[0] : indices;
+  if (source->Is(Fn::kCast) && source->inputs[0]->Is<op::Iota>()) source = source->inputs[0];
+  const std::optional<Expr> value =
+      source->Is<op::Iota>() ? source->As<op::Iota>()->value : AsLinear(source);
+  return value && view != nullptr ? value->At(view->index) : value;
+}
+
+// Moves into `index` each of `indices` that is an expression within range, as `holds` judges that
+// an expression is not negative.
+template <typename Holds>
+void ResolveIndices(const Shape& source, Index& index, std::vector<Value>& indices, Holds holds) {
+  std::vector<Value> unresolved;
+  size_t next = 0;
+  for (size_t axis = 0; axis < index.size(); ++axis) {
+    if (index[axis]) continue;
+    const Value given = indices[next++];
+    std::optional<Expr> position = AsExpression(given);
+    if (position && IsNonNegative(-*position - 1)) position = *position + source[axis];
+    if (position && holds(*position) && holds(source[axis] - 1 - *position)) {
+      index[axis] = std::move(position);
+    } else {
+      unresolved.push_back(given);
+    }
+  }
+  indices = std::move(unresolved);
+}
+
+// Whether `e` is over the sizes of inputs alone. Loop counters and sizes read from data may be
+// zero, and would break a guard on one run or trip after another.
+bool IsOverInputSizes(const Expr& e) {
+  return std::ranges::all_of(e.terms(), [](const Term& term) {
+    return std::ranges::all_of(term.factors, [](const Atom& atom) {
+      return atom.kind == Atom::kSymbol ? atom.a.constant() >= 1
+                                        : IsOverInputSizes(atom.a) && IsOverInputSizes(atom.b);
+    });
+  });
+}
+
+}  // namespace
+
+Value GraphBuilder::State::SimplifyGather(const Node& node) {
+  const Value source = node.inputs[0];
+  if (source->size() == 0) {
+    if (sizes.Equal(node.size(), 0)) return Zeros(node.dtype, node.shape);
+    return Reject("an index is out of range for an empty tensor", node.dtype, node.shape);
+  }
+  Index index = node.As<op::Gather>()->index;
+  std::vector<Value> indices(node.inputs.begin() + 1, node.inputs.end());
+  ResolveIndices(source->shape, index, indices, IsNonNegative);
+  if (indices.empty()) {
+    op::View view;
+    for (const std::optional<Expr>& position : index) view.index.push_back(position.value_or(0));
+    return builder.Add(std::move(view), {source}, node.dtype, node.shape);
+  }
+  if (indices.size() + 1 == node.inputs.size()) return nullptr;
+  indices.insert(indices.begin(), source);
+  return builder.Add(op::Gather{std::move(index)}, std::move(indices), node.dtype, node.shape);
+}
+
+Value GraphBuilder::Gather(Value x, Shape shape, Index index, std::vector<Value> indices) {
+  state_->RequireSizes(shape);
+  for (Value& given : indices) given = Broadcast(given, shape);
+  const auto is_index = [](Value v) { return v->dtype == DType::kI32 || v->dtype == DType::kI64; };
+  if (status().ok() && index.size() == x->shape.size() && std::ranges::all_of(indices, is_index) &&
+      std::ranges::count(index, std::optional<Expr>()) == std::ssize(indices)) {
+    ResolveIndices(x->shape, index, indices, [&](const Expr& e) {
+      if (IsNonNegative(e)) return true;
+      const std::optional<Expr> least = LowerBound(e);
+      return least && IsOverInputSizes(*least) && sizes().Example(*least) >= 0 &&
+             !sizes().Less(*least, 0);
+    });
+  }
+  indices.insert(indices.begin(), x);
+  return Add(op::Gather{std::move(index)}, std::move(indices), x->dtype, std::move(shape));
+}
+
+Value GraphBuilder::Scatter(Value x, Value updates, Index index, std::vector<Value> indices,
+                            std::optional<Fn> combine) {
+  std::vector<Value> inputs = {x, updates};
+  for (const Value given : indices) inputs.push_back(Broadcast(given, updates->shape));
+  return Add(op::Scatter{std::move(index), combine}, std::move(inputs), x->dtype, x->shape);
+}
+
+}  // namespace inferd

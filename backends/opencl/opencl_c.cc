@@ -77,8 +77,8 @@ FUNCTION float APPROX_EXP2(float x) {
 }
 FUNCTION float APPROX_DIVIDE(float a, float b) {
   float y;
-  asm("div.approx.ftz.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b));
-  return y;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(b));
+  return a * y;
 }
 FUNCTION float HALF_LOW(uint x) {
   float y;

@@ -17,7 +17,6 @@ constexpr std::string_view kExtensions = R"(#version 460
 #extension GL_EXT_shader_16bit_storage : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
-#extension GL_EXT_spirv_intrinsics : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 )";
 
@@ -87,27 +86,6 @@ FUNCTION uint round_to_half(float x) {
 }
 )";
 
-// An execution mode of SPIR-V and the capability that it needs.
-struct FloatControl {
-  int mode;
-  int capability;
-};
-constexpr FloatControl kDenormPreserve{4459, 4464};
-constexpr FloatControl kSignedZeroInfNanPreserve{4461, 4466};
-constexpr FloatControl kRoundingModeRte{4462, 4467};
-
-std::string FloatControls(const GlslTarget& target) {
-  std::string text;
-  const auto add = [&](FloatControl control, int width) {
-    absl::StrAppendFormat(&text, "spirv_execution_mode(capabilities = [%d], %d, %d);\n",
-                          control.capability, control.mode, width);
-  };
-  for (const int width : target.keeps_nan_and_inf) add(kSignedZeroInfNanPreserve, width);
-  for (const int width : target.keeps_denormals) add(kDenormPreserve, width);
-  if (target.rounds_halves) add(kRoundingModeRte, 16);
-  return text;
-}
-
 // packHalf2x16 will not do: its rounding is the driver's choice, and some truncate.
 std::string PackHalves(const GlslTarget& target) {
   if (target.rounds_halves) {
@@ -159,7 +137,7 @@ std::string ToGlsl(const KernelSource& source, const GlslTarget& target) {
   if (source.extension == Extension::kCooperativeMatrix) text += kMatrixExtensions;
   // Only coherent writes reach other threads within a dispatch, and they bypass caches.
   absl::StrAppend(&text, "#define COHERENCE ", Mentions(source, "MEMORY_BARRIER") ? "coherent" : "",
-                  kSpellings, FloatControls(target), PackHalves(target), ThreadIds(source, target),
+                  kSpellings, PackHalves(target), ThreadIds(source, target),
                   Arguments(source, target), "layout(local_size_x = ", source.threads, ") in;\n");
   for (const SharedArray& array : source.shared) {
     absl::StrAppendFormat(&text, "shared %s %s[%d];\n", array.type, array.name, array.length);

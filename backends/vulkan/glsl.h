@@ -5,7 +5,6 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "backends/kernel_source.h"
 
@@ -15,9 +14,7 @@ struct GlslTarget {
   int push_constant_bytes = 128;
   int subgroup_size = 0;
   bool folds_groups = true;    // A dispatch may need a second axis.
-  bool rounds_halves = false;  // Conversion to float16_t can be made to round to nearest even.
-  std::vector<int> keeps_nan_and_inf;  // The float widths for which the device can be told to.
-  std::vector<int> keeps_denormals;
+  bool rounds_halves = false;  // Conversion to float16_t rounds to nearest even.
 };
 
 // A kernel's arguments are a 64-bit address for each buffer, the scalars, and the group count.

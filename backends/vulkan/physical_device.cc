@@ -23,6 +23,9 @@ constexpr uint32_t kMaxQueues = 4;
 // Shaders compute an element's offset in 32 bits.
 constexpr uint64_t kMaxBufferBytes = (uint64_t{1} << 32) - kBufferAlignment;
 
+// MoltenVK offers 4 KiB, which nearly no kernel would fill.
+constexpr int kMaxPushConstantBytes = 256;
+
 // Only NVIDIA and AMD report theirs.
 constexpr int kAssumedComputeUnits = 16;
 
@@ -160,25 +163,23 @@ void ChooseMatrices(const Features& features, PhysicalDevice& device) {
   if (best.m > 0) device.info.extensions.push_back(Extension::kCooperativeMatrix);
 }
 
-GlslTarget ChooseGlsl(const Properties& properties, const Features& features,
-                      const DeviceInfo& info) {
+// Without these, a driver may assume that no float is NaN or infinite, and round as it likes.
+void ChooseFloatControls(const Properties& properties, const Features& features,
+                         PhysicalDevice& device) {
+  using enum FloatControl::Mode;
   const VkPhysicalDeviceVulkan12Properties& floats = properties.v12;
-  GlslTarget target{
-      .push_constant_bytes =
-          std::min(ToInt(properties.all.properties.limits.maxPushConstantsSize), 256),
-      .subgroup_size = info.subgroup_size,
-      .folds_groups = info.max_groups_per_axis < std::numeric_limits<int>::max(),
-      .rounds_halves = features.v12.shaderFloat16 != 0 && floats.shaderRoundingModeRTEFloat16 != 0};
-  const auto offer = [](std::vector<int>& widths, int width, VkBool32 supported) {
-    if (supported != 0) widths.push_back(width);
+  const auto add = [&](FloatControl control, VkBool32 offered) {
+    if (offered != 0) device.float_controls.push_back(control);
   };
-  offer(target.keeps_nan_and_inf, 16, floats.shaderSignedZeroInfNanPreserveFloat16);
-  offer(target.keeps_nan_and_inf, 32, floats.shaderSignedZeroInfNanPreserveFloat32);
-  offer(target.keeps_nan_and_inf, 64, floats.shaderSignedZeroInfNanPreserveFloat64);
-  offer(target.keeps_denormals, 16, floats.shaderDenormPreserveFloat16);
-  offer(target.keeps_denormals, 32, floats.shaderDenormPreserveFloat32);
-  offer(target.keeps_denormals, 64, floats.shaderDenormPreserveFloat64);
-  return target;
+  add({kKeepSignedZeroInfAndNan, 16}, floats.shaderSignedZeroInfNanPreserveFloat16);
+  add({kKeepSignedZeroInfAndNan, 32}, floats.shaderSignedZeroInfNanPreserveFloat32);
+  add({kKeepSignedZeroInfAndNan, 64}, floats.shaderSignedZeroInfNanPreserveFloat64);
+  add({kKeepDenormals, 16}, floats.shaderDenormPreserveFloat16);
+  add({kKeepDenormals, 32}, floats.shaderDenormPreserveFloat32);
+  add({kKeepDenormals, 64}, floats.shaderDenormPreserveFloat64);
+  add({kRoundToNearestEven, 16}, floats.shaderRoundingModeRTEFloat16);
+  device.glsl.rounds_halves =
+      features.v12.shaderFloat16 != 0 && floats.shaderRoundingModeRTEFloat16 != 0;
 }
 
 absl::Status Usability(const Features& features, const PhysicalDevice& device) {
@@ -238,7 +239,11 @@ PhysicalDevice Describe(VkInstance instance, VkPhysicalDevice handle) {
   ChooseQueues(device);
   ChooseSubgroups(properties, features, driver, device);
   ChooseMatrices(features, device);
-  device.glsl = ChooseGlsl(properties, features, info);
+  device.glsl = {
+      .push_constant_bytes = std::min(ToInt(limits.maxPushConstantsSize), kMaxPushConstantBytes),
+      .subgroup_size = info.subgroup_size,
+      .folds_groups = info.max_groups_per_axis < std::numeric_limits<int>::max()};
+  ChooseFloatControls(properties, features, device);
   device.usable = Usability(features, device);
   return device;
 }

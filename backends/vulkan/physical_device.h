@@ -4,12 +4,14 @@
 #define INFERD_BACKENDS_VULKAN_PHYSICAL_DEVICE_H_
 
 #include <cstdint>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "backends/device.h"
 #include "backends/vulkan/api.h"
 #include "backends/vulkan/glsl.h"
+#include "backends/vulkan/spirv.h"
 
 namespace inferd::vulkan {
 
@@ -19,6 +21,7 @@ struct PhysicalDevice {
   DeviceInfo info;
   absl::Status usable;
   GlslTarget glsl;
+  std::vector<FloatControl> float_controls;
   bool is_discrete = false;
   bool clock_falls = false;           // Quirk::kClockFallsWithoutOpenCl.
   bool subgroup_size_varies = false;  // Pipelines must then ask for the one in `info`.

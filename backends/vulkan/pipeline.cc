@@ -44,7 +44,8 @@ absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Compile(const Context& conte
                                                             const KernelSource& source) {
   ABSL_RETURN_IF_ERROR(CheckSource(context.physical.info, source));
   std::unique_ptr<Pipeline> pipeline(new Pipeline(context, source));
-  absl::StatusOr<std::vector<uint32_t>> spirv = CompileGlsl(pipeline->text_);
+  absl::StatusOr<std::vector<uint32_t>> spirv =
+      CompileGlsl(pipeline->text_, context.physical.float_controls);
   if (!spirv.ok()) {
     return absl::InternalError(
         absl::StrCat("cannot compile kernel ", source.name, ": ", spirv.status().message()));

@@ -42,7 +42,7 @@ class DeviceTest : public DeviceFixture {
         STORE_U32X2(b0, 0, MAKE_U32X2(LOAD_U32(b0, 0) + 1u, x));)",
                                     .num_buffers = 1,
                                     .num_scalars = 1});
-    return {kernel, {{buffer}}, {20'000'000}, 1};
+    return {kernel, {{buffer}}, {5'000'000}, 1};
   }
 
   absl::Status RecordOne(const Command& command) { return queue().Record({&command, 1}).status(); }

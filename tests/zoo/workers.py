@@ -48,6 +48,7 @@ def run(command: Sequence[str | Path], deadline: float) -> str:
 
 def _serve(pipe: Connection, function: str, arguments: tuple[Any, ...]) -> None:
     os.environ.update(OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1")
+    os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Exporters print whole graphs.
     module, name = function.rsplit(".", 1)
     try:

@@ -57,6 +57,8 @@ Value GraphBuilder::Fail(absl::Status error) {
   return state_->StandIn(DType::kF32, {});
 }
 
+absl::Status GraphBuilder::TakeError() { return std::exchange(state_->status, absl::OkStatus()); }
+
 Value GraphBuilder::State::Reject(const std::string& message, DType dtype, Shape shape) {
   status.Update(absl::InvalidArgumentError(message));
   return StandIn(dtype, std::move(shape));
@@ -75,9 +77,13 @@ absl::StatusOr<Graph> GraphBuilder::Finish(std::vector<Value> outputs) {
   std::vector<std::unique_ptr<Node>>& nodes = state_->nodes;
   std::vector<bool> live(nodes.size());
   for (const Value output : outputs) live[output->id] = true;
+  for (const Value input : state_->inputs) live[input->id] = true;
   for (size_t id = nodes.size(); id-- > 0;) {
-    if (nodes[id]->Is<op::Input>() || nodes[id]->Is<op::ReadSize>()) live[id] = true;
+    if (nodes[id]->Is<op::ReadSize>()) live[id] = true;
     if (!live[id]) continue;
+    if (const auto* input = nodes[id]->As<op::Input>(); input != nullptr && input->index < 0) {
+      return absl::InternalError("the graph uses the result of a failed call");
+    }
     for (const Value input : nodes[id]->inputs) live[input->id] = true;
   }
   Graph graph{.inputs = std::move(state_->inputs),

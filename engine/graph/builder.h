@@ -54,6 +54,9 @@ class GraphBuilder {
   const absl::Status& status() const;
   Value Fail(absl::Status error);
 
+  // Returns status() and clears it. Values made since the error remain meaningless.
+  absl::Status TakeError();
+
   // Drops dead nodes, but no Input or ReadSize. The builder and its values are spent.
   absl::StatusOr<Graph> Finish(std::vector<Value> outputs);
 

@@ -153,6 +153,7 @@ Value Shrink(const Node& node, GraphBuilder& builder) {
 }  // namespace
 
 Value GraphBuilder::State::SimplifyMap(const Node& node) {
+  if (node.Is(Fn::kCopy)) return nullptr;
   if (const Value operand = EqualOperand(node)) return operand;
   if (const Value folded = FoldIotas(node, builder)) return folded;
   const Value a = node.inputs[0];

@@ -199,7 +199,7 @@ int64_t ApplyFn(Fn fn, DType type, int64_t a, int64_t b) {
 Tensor EvaluateMap(Fn fn, DType result_type, std::span<const Tensor> operands) {
   const Tensor& a = operands.front();
   const Tensor& b = operands.back();
-  if (fn == Fn::kBitcast) return {result_type, a.dims, a.bytes, a.owner};
+  if (fn == Fn::kBitcast || fn == Fn::kCopy) return {result_type, a.dims, a.bytes, a.owner};
   if (fn == Fn::kCast) return Cast(a, result_type);
   if (fn == Fn::kSelect) return Select(a, operands[1], b);
   const int64_t count = a.size();

@@ -15,6 +15,7 @@ enum class Fn : uint8_t {
   // To the node's type. Floats truncate toward zero and saturate, and NaN gives 0.
   kCast,
   kBitcast,  // To the node's type, of the same size.
+  kCopy,     // The operand itself, but never simplified away: it puts a view into memory.
 
   kNeg,
   kAbs,

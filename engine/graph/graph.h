@@ -67,8 +67,9 @@ struct Gather {
   std::vector<std::optional<Expr>> index;
 };
 
-// inputs[0], with each element of inputs[1], in row-major order, stored at or combined into
+// inputs[0], with each element of inputs[1] stored at, or in row-major order combined into,
 // [index...]. As in Gather, but over the shape of inputs[1], and with indices in inputs[2...].
+// Without `combine`, any one of the updates to an element may be the one that stays.
 struct Scatter {
   std::vector<std::optional<Expr>> index;
   std::optional<Fn> combine;

@@ -2,12 +2,14 @@
 // Vulkan leaves open. The function `stem` on the register type `type` is named stem_type.
 //
 // The float and double functions follow C at signed zeros, infinities and NaN. A device may flush
-// subnormal operands and results to zero. Errors, in units in the last place:
+// subnormal operands and results to zero. Errors, in units in the last place, given a hardware exp2
+// and division that are within 3:
 //
 //   exact  rem, and pow where the exponent is a small whole number and the result is representable
 //   1      div
-//   4      exp expm1 log log1p sigmoid sin cos atan tanh erf
-//   8      tan asin acos sinh cosh asinh acosh atanh erfc, and pow on floats
+//   4      exp log log1p sin cos atan tanh erf
+//   8      expm1 sigmoid tan asin acos sinh cosh asinh acosh atanh
+//   12     erfc, and pow on floats
 //   2^11   pow on doubles
 //
 // Near their zeros, sin, cos and tan may be off by a further 2^-60 for doubles.

@@ -46,6 +46,8 @@ FUNCTION $ div_$($ a, $ b) {
   return FABS(step) < FABS(q) ? q + step : q;
 }
 
+FUNCTION $ round_$($ x) { return ROUND_EVEN(x); }
+
 // Only n is clamped: what remains of x carries overflow, underflow and NaN through.
 FUNCTION $ exp_$($ x) {
   $ clamped = FMIN(FMAX(x * 1.4426950409, -126.0), 127.0);
@@ -180,6 +182,14 @@ FUNCTION $ head_$($ x) { return AS_DOUBLE(AS_U64(x) & MAKE_U64(0xf8000000u, 0xff
 
 FUNCTION $ div_$($ a, $ b) { return a / b; }
 
+// Lavapipe's roundEven takes the double 1.5 to 1.
+FUNCTION $ round_$($ x) {
+  $ below = floor(FABS(x));
+  PRECISE $ rest = FABS(x) - below;
+  bool up = rest > 0.5 || (rest == 0.5 && floor(0.5 * below) != 0.5 * below);
+  return times_sign_$(up ? below + 1.0 : below, x);
+}
+
 FUNCTION $ expm1_near_zero_$($ x) {
   return x * POLY(x; 1, 1/2, 1/6, 1/24, 1/120, 1/720, 1/5040, 1/40320, 1/362880, 1/3628800,
                   1/39916800, 1/479001600, 1/6227020800, 1/87178291200, 1/1307674368000,
@@ -258,8 +268,8 @@ FUNCTION $ scaled_erfc_$($ q) {
 
 constexpr std::string_view kRealMathSource = R"(
 // Against a constant, as in Relu, these are one comparison and one selection.
-FUNCTION $ max_$($ a, $ b) { return a < b || b != b ? b : a; }
-FUNCTION $ min_$($ a, $ b) { return a > b || b != b ? b : a; }
+FUNCTION $ max_$($ a, $ b) { return a <= b || b != b ? b : a; }
+FUNCTION $ min_$($ a, $ b) { return a >= b || b != b ? b : a; }
 
 FUNCTION $ sign_$($ x) { return FABS(x) > 0.0 ? times_sign_$(1.0, x) : x; }
 

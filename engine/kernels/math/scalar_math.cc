@@ -122,8 +122,6 @@ std::string_view BuiltIn(Fn fn) {
       return "floor";
     case Fn::kCeil:
       return "ceil";
-    case Fn::kRound:
-      return "ROUND_EVEN";
     case Fn::kSqrt:
       return "sqrt";
     case Fn::kRsqrt:

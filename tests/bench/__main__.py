@@ -8,10 +8,13 @@ import json
 import shutil
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import groupby, product
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tests.bench.plan import SUITES, Case, Trial, export, load_arrays
 from tests.bench.report import Record, Results, draw_chart, print_tables
@@ -35,14 +38,13 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def choose_trials(args: argparse.Namespace) -> list[Trial]:
-    return [
-        Trial(name, case, setting)
-        for name in args.suites
-        for setting in args.settings or map(Setting.parse, SUITES[name].settings.split())
-        for case in SUITES[name].cases
-        if not args.only or {case.model, str(case)} & set(args.only)
-    ]
+def choose_trials(args: argparse.Namespace) -> Iterator[Trial]:
+    for name in args.suites:
+        suite = SUITES[name]
+        chosen = [c for c in suite.cases if not args.only or {c.model, str(c)} & set(args.only)]
+        for setting in args.settings or map(Setting.parse, suite.settings.split()):
+            for model, cases in groupby(chosen, lambda case: case.model):
+                yield Trial(name, model, tuple(cases), setting)
 
 
 class Benchmark:
@@ -55,7 +57,7 @@ class Benchmark:
         self.peers: dict[str, Worker] = {}
 
     def prepare(self) -> None:
-        models = dict.fromkeys(trial.case.model for trial in self.trials)
+        models = dict.fromkeys(trial.model for trial in self.trials)
         # Later work waits only for earlier work, which the pool has already started.
         with ThreadPoolExecutor(self.args.jobs) as pool:
 
@@ -86,33 +88,29 @@ class Benchmark:
             worker.close()
             self._save()
         for trial in self.trials:
-            record = self._measure_inferd(trial)
-            log(
-                f"{trial}: "
-                + (record.get("failure") or "{ms:.3f} ms, error {error:.0e}".format(**record))
-            )
-            self.results.inferd.append(record)
+            for record in self._measure_inferd(trial):
+                outcome = record.get("failure") or "{ms:.3f} ms, error {error:.0e}".format(**record)
+                log(f"{record['case']} {trial.setting}: {outcome}")
+                self.results.inferd.append(record)
             self._save()
 
     def _save(self) -> None:
         self.results.save(self.args.out / "results.json")
 
     def _export(self, model: str) -> None:
-        cases = list(
-            dict.fromkeys(trial.case for trial in self.trials if trial.case.model == model)
-        )
-        self.results.peer_version = export(self.work, cases, self.prepare_by)
+        cases = [case for trial in self.trials if trial.model == model for case in trial.cases]
+        self.results.peer_version = export(self.work, list(set(cases)), self.prepare_by)
 
     def _peer_work(self) -> dict[str, tuple[str, list[tuple[Case, str]]]]:
         """What each of the peer's processes runs. Compiling is slow, so each case has its own."""
         work: dict[str, tuple[str, list[tuple[Case, str]]]] = {}
         for trial in self.trials if self.args.peer != "none" else ():
-            case, precision = trial.case, trial.setting.precision
-            wanted = work.setdefault(f"eager {case.model}", ("eager", []))[1]
-            if (case, precision) not in wanted:
-                wanted.append((case, precision))
-            if self.args.peer == "best" and SUITES[trial.suite].compiles_peer:
-                work[f"compiled {case} {precision}"] = ("compiled", [(case, precision)])
+            for case, precision in product(trial.cases, [trial.setting.precision]):
+                wanted = work.setdefault(f"eager {case.model}", ("eager", []))[1]
+                if (case, precision) not in wanted:
+                    wanted.append((case, precision))
+                if self.args.peer == "best" and SUITES[trial.suite].compiles_peer:
+                    work[f"compiled {case} {precision}"] = ("compiled", [(case, precision)])
         return dict(sorted(work.items(), key=lambda item: item[1][0] != "eager"))
 
     def _prepare_peer(self, name: str, mode: str, wanted: list[tuple[Case, str]]) -> None:
@@ -120,59 +118,62 @@ class Benchmark:
         worker.step(self.prepare_by)
         self.peers[name] = worker
 
-    def _profile(self, trial: Trial, deadline: float, *flags: str) -> str:
-        self.exports[trial.case.model].result()
-        return run(
-            [
-                self.args.bin / "inferd",
-                "profile",
-                trial.case.onnx_file(self.work),
-                "--json",
-                f"--cache-dir={self.work / 'cache'}",
-                *trial.setting.flags(),
-                *(f"--input={argument}" for argument in trial.case.input_arguments(self.work)),
-                *flags,
-            ],
-            deadline,
-        )
+    def _profile(self, trial: Trial, deadline: float, *flags: str) -> list[Record]:
+        self.exports[trial.model].result()
+        command = [
+            self.args.bin / "inferd",
+            "profile",
+            trial.cases[0].onnx_file(self.work),
+            "--json",
+        ]
+        command += [f"--cache-dir={self.work / 'cache'}", *trial.setting.flags(), *self.args.flags]
+        for case in trial.cases:
+            for path in case.input_files(self.work):
+                shape = ",".join(map(str, np.load(path, mmap_mode="r").shape))
+                command.append(f"--shape={path.stem}:{shape}")
+                command.append(f"--input={path.stem}={path.with_suffix('.bin')}")
+        return [json.loads(line) for line in run([*command, *flags], deadline).splitlines()]
 
     def _warm(self, trial: Trial) -> None:
         # Tuning waits until the GPU is not shared.
-        self._profile(trial, self.prepare_by, "--tune-seconds=0")
+        self._profile(trial, self.prepare_by, "--compile-only", "--runs=1")
 
-    def _measure_inferd(self, trial: Trial) -> Record:
-        case, setting = trial.case, trial.setting
-        record: Record = {
-            "suite": trial.suite,
-            "case": str(case),
-            "setting": str(setting),
-            "precision": setting.precision,
-        }
+    def _measure_inferd(self, trial: Trial) -> list[Record]:
+        setting = {"setting": str(trial.setting), "precision": trial.setting.precision}
+        records = [{"suite": trial.suite, "case": str(case), **setting} for case in trial.cases]
         outputs = self.work / "outputs"
         shutil.rmtree(outputs, ignore_errors=True)
         try:
-            flags = [f"--output-dir={outputs}", *self.args.flags]
-            profile = json.loads(self._profile(trial, self.deadline, *flags))
+            profiles = self._profile(trial, self.deadline, f"--save-outputs={outputs}")
         except Failure as failure:
-            return record | {"failure": str(failure)}
+            return [record | {"failure": str(failure)} for record in records]
+        return [
+            records[index] | self._judge(trial, case, profiles[index], outputs / str(index))
+            for index, case in enumerate(trial.cases)
+        ]
+
+    def _judge(self, trial: Trial, case: Case, profile: Record, outputs: Path) -> Record:
         expected = load_arrays(case.expected_folder(self.work))
-        inputs = case.inputs_folder(self.work).glob("*.npy")
-        record |= {
+        actual = [
+            np.fromfile(outputs / f"output_{index}.bin", np.float32).reshape(output["shape"])
+            for index, output in enumerate(profile["outputs"])
+        ]
+        error = worst_error(actual, expected)
+        input_bytes = sum(path.stat().st_size for path in case.input_files(self.work))
+        record = {
             "ms": max(profile["engine_ms"], profile["back_to_back_ms"]),
-            "error": worst_error(load_arrays(outputs), expected),
-            "bytes": sum(path.stat().st_size for path in inputs) + sum(a.nbytes for a in expected),
+            "error": error,
+            "bytes": input_bytes + sum(array.nbytes for array in expected),
             "profile": profile,
         }
-        if record["error"] >= TOLERANCE[setting.precision]:
-            record["failure"] = (
-                f"wrong answer: error {record['error']:.1e} in {record['ms']:.3f} ms"
-            )
+        if error >= TOLERANCE[trial.setting.precision]:
+            record["failure"] = f"wrong answer: error {error:.1e} in {record['ms']:.3f} ms"
         return record
 
 
 def main() -> int:
     args = parse_arguments()
-    trials = choose_trials(args)
+    trials = list(choose_trials(args))
     if not trials:
         sys.exit("--only names no case of the chosen suites")
     args.out.mkdir(parents=True, exist_ok=True)

@@ -45,6 +45,8 @@ def export(work: Path, cases: Sequence[Case]) -> Iterator[str]:
             folder.mkdir(parents=True, exist_ok=True)
             for name, tensor in tensors.items():
                 np.save(folder / f"{name}.npy", tensor.cpu().contiguous().numpy())
+        for name, tensor in inputs.items():
+            tensor.numpy().tofile(case.inputs_folder(work) / f"{name}.bin")
     hardware = torch.cuda.get_device_name() if DEVICE == "cuda" else "the CPU"
     yield f"PyTorch {torch.__version__} on {hardware}"
 

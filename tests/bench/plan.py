@@ -32,9 +32,9 @@ class Case:
     def inputs_folder(self, work: Path) -> Path:
         return work / "cases" / str(self) / "inputs"
 
-    def input_arguments(self, work: Path) -> list[str]:
-        """NAME=FILE for each input."""
-        return [f"{path.stem}={path}" for path in self.inputs_folder(work).glob("*.npy")]
+    def input_files(self, work: Path) -> list[Path]:
+        """NAME.npy for each input. Its bare elements lie beside it in NAME.bin."""
+        return sorted(self.inputs_folder(work).glob("*.npy"))
 
     def expected_folder(self, work: Path) -> Path:
         return work / "cases" / str(self) / "expected"
@@ -99,9 +99,12 @@ SUITES = {
 
 @dataclass(frozen=True)
 class Trial:
+    """One run of `inferd profile`: the cases that a suite has of one model."""
+
     suite: str
-    case: Case
+    model: str
+    cases: tuple[Case, ...]
     setting: Setting
 
     def __str__(self) -> str:
-        return f"{self.case} {self.setting}"
+        return f"{self.model} {self.setting}"

@@ -33,9 +33,13 @@ LOADS = (
 )
 
 
+def input_arguments(work: Path, case: Case) -> list[str]:
+    return [f"{path.stem}={path}" for path in case.input_files(work)]
+
+
 def check_answer(args: argparse.Namespace, server: Server, case: Case, deadline: float) -> float:
     outputs = args.work / "served" / case.model
-    command = [args.bin / "inferctl", "infer", case.model, *case.input_arguments(args.work)]
+    command = [args.bin / "inferctl", "infer", case.model, *input_arguments(args.work, case)]
     run([*command, f"--url={server.grpc}", f"--save={outputs}"], deadline)
     return worst_error(load_arrays(outputs), load_arrays(case.expected_folder(args.work)))
 
@@ -47,7 +51,7 @@ def apply_load(
         args.bin / "inferctl",
         "bench",
         case.model,
-        *case.input_arguments(args.work),
+        *input_arguments(args.work, case),
         f"--url={server.http if load.over_http else server.grpc}",
         f"--duration={args.duration}",
         f"--warmup={args.duration / 4}",

@@ -121,6 +121,8 @@ std::string ToOpenClC(const KernelSource& source, int sm, bool has_fp64) {
   absl::StrAppend(&text, kSpellings, sm > 0 ? kPtxSpellings : kPortableSpellings,
                   sm >= 80 ? kSm80Pack : kPortablePack, source.functions);
 
+  // `restrict` lets loads move ahead of stores. Work in place stays right as long as each element
+  // is read only by the thread that overwrites it, and feeds that store.
   std::vector<std::string> parameters;
   for (int i = 0; i < source.num_buffers; ++i) {
     parameters.push_back(

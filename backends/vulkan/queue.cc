@@ -240,20 +240,21 @@ class VulkanQueue final : public Queue {
  private:
   absl::Status Await(absl::Time deadline) {
     if (submitted_ == 0) return absl::OkStatus();
+    VkResult result = VK_SUCCESS;
+    const bool ended = Spin(context_.physical.info, deadline, [&] {
+      uint64_t finished = 0;
+      result = vkGetSemaphoreCounterValue(context_.device, finished_.get(), &finished);
+      return result != VK_SUCCESS || finished == submitted_;
+    });
+    if (!ended) result = VK_TIMEOUT;
     const VkSemaphoreWaitInfo info{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
                                    .semaphoreCount = 1,
                                    .pSemaphores = &finished_.get(),
                                    .pValues = &submitted_};
-    VkResult result = VK_TIMEOUT;
-    const auto ended_within = [&](absl::Duration time) {
-      result = vkWaitSemaphores(context_.device, &info, absl::ToInt64Nanoseconds(time));
-      return result != VK_TIMEOUT;
-    };
-    Spin(context_.physical.info, deadline, [&] { return ended_within(absl::ZeroDuration()); });
     while (result == VK_TIMEOUT) {
-      const absl::Duration left = deadline - absl::Now();
+      const absl::Duration left = std::min(deadline - absl::Now(), absl::Seconds(10));
       if (left <= absl::ZeroDuration()) return StillRunningError();
-      ended_within(std::min(left, absl::Seconds(10)));
+      result = vkWaitSemaphores(context_.device, &info, absl::ToInt64Nanoseconds(left));
     }
     return Check(result, "wait for the device");
   }

@@ -125,11 +125,16 @@ TEST_F(DialectTest, ComputesFloats) {
   }
 }
 
+// x - x of one value needs PRECISE, and is tested with it: Vulkan lets drivers cancel terms.
 TEST_F(DialectTest, KeepsNanInfinityAndSignedZero) {
-  EXPECT_THAT(Evaluate({"F(0) != F(0) ? 1u : 0u", "F(1) * 0.0f == 0.0f ? 1u : 0u",
-                        "F(1) - F(1) == 0.0f ? 1u : 0u", "AS_UINT(F(2) + 0.0f)"},
-                       {Bits(std::nanf("")), Bits(kInfinity), Bits(-0.0F)}),
-              ElementsAre(1, 0, 0, 0));
+  const Words output =
+      Evaluate({"F(0) != F(0) ? 1u : 0u", "AS_UINT(F(1) * 0.0f)", "AS_UINT(F(1) - F(3))",
+                "AS_UINT(F(2) + 0.0f)"},
+               {Bits(std::nanf("")), Bits(kInfinity), Bits(-0.0F), Bits(kInfinity)});
+  EXPECT_EQ(output[0], 1);
+  EXPECT_TRUE(std::isnan(Float(output[1])));
+  EXPECT_TRUE(std::isnan(Float(output[2])));
+  EXPECT_EQ(output[3], Bits(0.0F));
 }
 
 TEST_F(DialectTest, PreciseIsNeitherFusedNorReassociated) {
@@ -140,9 +145,13 @@ TEST_F(DialectTest, PreciseIsNeitherFusedNorReassociated) {
       PRECISE float unfused = x * x - y;
       PRECISE float absorbed = (x + big) - big;
       STORE_U32(b1, 0, AS_UINT(unfused));
-      STORE_U32(b1, 1, AS_UINT(absorbed));)"};
-  EXPECT_THAT(Apply(source, {Bits(1 + 0x1p-13F), Bits(1 + 0x1p-12F), Bits(0x1p30F)}, 2),
-              ElementsAre(0, 0));
+      STORE_U32(b1, 1, AS_UINT(absorbed));
+      float infinity = AS_FLOAT(LOAD_U32(b0, 3));
+      PRECISE float difference = infinity - infinity;
+      STORE_U32(b1, 2, difference == 0.0f ? 1u : 0u);)"};
+  EXPECT_THAT(
+      Apply(source, {Bits(1 + 0x1p-13F), Bits(1 + 0x1p-12F), Bits(0x1p30F), Bits(kInfinity)}, 3),
+      ElementsAre(0, 0, 0));
 }
 
 TEST_F(DialectTest, ComputesDoubles) {

@@ -156,6 +156,7 @@ Value GraphBuilder::State::SimplifyFold(const Node& node) {
 
 Value GraphBuilder::State::FoldConstant(const Node& node) {
   if (!node.is_constant || node.inputs.empty() || !IsSmall(node)) return nullptr;
+  if (node.Is(Fn::kCopy)) return nullptr;  // On the device it may be stored narrower.
   // Only these read no more of an input than they write.
   const bool picks = node.Is<op::View>() || node.Is<op::Gather>();
   if (!picks && !std::ranges::all_of(node.inputs, [](Value x) { return IsSmall(*x); }))

@@ -2,12 +2,12 @@
 
 #include "absl/status/statusor.h"
 #include "engine/graph/graph.h"
-#include "engine/passes/rewriter.h"
+#include "engine/passes/pack_operands.h"
 
 namespace inferd {
 
-absl::StatusOr<Graph> Optimize(const Graph& graph, const OptimizeOptions& /*options*/) {
-  return Rewriter(graph).Run([](Value) { return nullptr; });
+absl::StatusOr<Graph> Optimize(const Graph& graph, const OptimizeOptions& options) {
+  return PackOperands(graph, options.fp16);
 }
 
 }  // namespace inferd

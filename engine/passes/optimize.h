@@ -9,6 +9,8 @@ namespace inferd {
 struct OptimizeOptions {
   // Rewrite large fp32 products as bf16 products of split operands, for a matrix unit.
   bool split_fp32_products = false;
+
+  bool fp16 = false;  // As FuseOptions::fp16.
 };
 
 // An equivalent graph that fuses better, with the same inputs, symbols and guards, and its ReadSize

@@ -1,0 +1,241 @@
+// Streaming attention: a workgroup keeps some queries, walks the keys and values a tile at a time,
+// and rescales its sums whenever a row's largest score grows. The scores never reach memory.
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "engine/kernels/collective.h"
+#include "engine/kernels/emitter.h"
+#include "engine/kernels/generators.h"
+#include "engine/kernels/product.h"
+#include "engine/kernels/units/unit.h"
+
+namespace inferd {
+namespace {
+
+constexpr std::string_view kMinusInfinity = "AS_FLOAT(0xff800000u)";
+constexpr std::string_view kLog2E = "AS_FLOAT(0x3fb8aa3bu)";
+
+Unit::Options OptionsFor(const Step& step, const Tiling& tiling, const Target& target) {
+  return {UnitFor(target, step.operand_type), step.operand_type, tiling, /*whole_rows=*/true};
+}
+
+// The widths of the tiles of queries and keys, and of values. Fusion makes sure that they are
+// known.
+struct HeadSizes {
+  HeadSizes(const Step& step, const Unit::Options& options, const DeviceInfo& device) {
+    const Granularity granularity = GranularityOf(options, device);
+    key = RoundUp(MatrixProduct(step.attention.logits).k.constant(), granularity.depth);
+    value = RoundUp(MatrixProduct(step.anchor).n.constant(), granularity.columns);
+  }
+  int key;
+  int value;
+};
+
+class AttentionGenerator {
+ public:
+  AttentionGenerator(const Step& step, const Tiling& tiling, const Target& target)
+      : logits_(step.attention.logits),
+        output_(step.anchor),
+        tiling_(tiling),
+        heads_(step, OptionsFor(step, tiling, target), target.device),
+        blocks_(CeilDiv(output_.m, tiling.rows)),
+        emitter_(step, target.device, tiling.threads, output_.batch * blocks_),
+        code_(emitter_.code()),
+        unit_(Unit::Create(&emitter_, OptionsFor(step, tiling, target))),
+        head_(code_.Name(FloorDiv(emitter_.group(), blocks_), output_.batch)),
+        first_row_(code_.Name(Mod(emitter_.group(), blocks_), blocks_) * tiling.rows) {}
+
+  Launch Generate() {
+    const int queries = AddTile(logits_.Left(head_), heads_.key);
+    const int keys = AddTile(logits_.Right(head_), heads_.key);
+    const int values = AddTile(output_.RightTransposed(head_), heads_.value);
+    Fragment sums = unit_->Zeros(values);
+    Collective row_team(&emitter_, {sums.threads_per_row});
+    for (size_t i = 0; i < sums.rows.size(); ++i) {
+      peaks_.push_back(code_.Var("float", kMinusInfinity));
+      totals_.push_back(code_.Var("float", "0.0f"));
+    }
+
+    const Expr steps = CeilDiv(logits_.n, tiling_.columns);
+    unit_->Pipeline(0, steps, steps, [&](const Expr& step) {
+      Fragment scores = unit_->Zeros(keys);
+      unit_->Multiply(queries, keys, scores);
+      unit_->Settle(scores);
+      ComputeScores(scores, step * tiling_.columns);
+      Exponentiate(scores, sums, row_team);
+      unit_->Multiply(scores, values, sums);
+      unit_->Settle(sums);
+    });
+
+    row_team.Fold(Fn::kAdd, DType::kF32, totals_);
+    Normalize(sums);
+    output_.StoreResults(emitter_, sums, head_, first_row_, 0);
+    return emitter_.Finish("attention");
+  }
+
+ private:
+  int AddTile(Tile tile, int columns) {
+    const bool is_queries = tile.role == Tile::kLeft;
+    tile.lines = is_queries ? tiling_.rows : tiling_.columns;
+    tile.columns = columns;
+    tile.first_line = is_queries ? first_row_ : 0;
+    tile.motion = is_queries ? Tile::kFixed : Tile::kAlongLines;
+    return unit_->AddTile(tile);
+  }
+
+  // Applies the model's scale, mask and bias, and hides the columns past the last key.
+  void ComputeScores(Fragment& scores, const Expr& first_key) {
+    const int width = PowerOfTwoDividing(logits_.n, scores.run);
+    const Expr vectors = FloorDiv(logits_.n, width);
+    for (int first = 0; first < std::ssize(scores.values[0]); first += width) {
+      const Expr vector =
+          FloorDiv(first_key + scores.runs[first / scores.run] + first % scores.run, width);
+      const Expr column = code_.Clamp(vector, vectors) * width;
+      const std::string is_key = code_.Test({{vectors - 1 - vector}});
+      for (size_t i = 0; i < scores.rows.size(); ++i) {
+        const Expr row = code_.Clamp(first_row_ + scores.rows[i], logits_.m);
+        const auto variables = scores.values[i].begin() + first;
+        emitter_.Bind(logits_.node, Lanes(variables, variables + width));
+        const Lanes values = emitter_.Compute(Elements::At(
+            emitter_.step().attention.scores, logits_.Offset(head_, row, column), width));
+        for (int lane = 0; lane < width; ++lane) {
+          code_.Line("%s = %s ? %s : %s;", variables[lane], is_key.empty() ? "true" : is_key,
+                     values[lane], kMinusInfinity);
+        }
+      }
+    }
+  }
+
+  // Turns scores into weights relative to each row's peak so far. A NaN is missing from the peak,
+  // but reaches the total.
+  void Exponentiate(Fragment& scores, Fragment& sums, Collective& row_team) {
+    Lanes peaks;
+    for (size_t i = 0; i < scores.rows.size(); ++i) {
+      peaks.push_back(code_.Var("float", peaks_[i]));
+      for (const std::string& score : scores.values[i]) {
+        code_.Line("%1$s = FMAX(%1$s, %2$s);", peaks[i], score);
+      }
+    }
+    row_team.Fold(Fn::kMax, DType::kF32, peaks);
+
+    for (size_t i = 0; i < scores.rows.size(); ++i) {
+      // While every key so far is masked, the weights must be zeros and not NaN.
+      const std::string shift = code_.Var(
+          "float", absl::StrFormat("%1$s == %2$s ? 0.0f : %1$s", peaks[i], kMinusInfinity));
+      // The difference is exact, and is kept apart: scaling a mask's -3.4e38 first would overflow.
+      const auto weight = [&](const std::string& score) {
+        return absl::StrFormat("APPROX_EXP2(%s * %s)",
+                               code_.Var("PRECISE float", absl::StrFormat("%s - %s", score, shift)),
+                               kLog2E);
+      };
+      const std::string decay = code_.Var("float", weight(peaks_[i]));
+      code_.Line("%s = %s;", peaks_[i], peaks[i]);
+      code_.Line("%s *= %s;", totals_[i], decay);
+      for (const std::string& sum : sums.values[i]) code_.Line("%s *= %s;", sum, decay);
+      for (const std::string& score : scores.values[i]) {
+        code_.Line("%s = %s;", score, weight(score));
+        code_.Line("%s += %s;", totals_[i], score);
+      }
+    }
+  }
+
+  void Normalize(Fragment& sums) {
+    for (size_t i = 0; i < sums.rows.size(); ++i) {
+      const std::string defined = code_.Var("bool", totals_[i] + " > 0.0f");
+      const std::string scale = code_.Var("float", "1.0f / " + totals_[i]);
+      for (const std::string& sum : sums.values[i]) {
+        code_.Line("%1$s = %2$s ? %1$s * %3$s : %4$s;", sum, defined, scale,
+                   emitter_.step().attention.zero_nan ? "0.0f" : "AS_FLOAT(0x7fc00000u)");
+      }
+    }
+  }
+
+  const MatrixProduct logits_;
+  const MatrixProduct output_;
+  const Tiling tiling_;
+  const HeadSizes heads_;
+  const Expr blocks_;  // Of queries, in each head.
+  Emitter emitter_;
+  KernelWriter& code_;
+  const std::unique_ptr<Unit> unit_;
+  const Expr head_;
+  const Expr first_row_;
+  Lanes peaks_;
+  Lanes totals_;  // Of this thread's weights, until the end.
+};
+
+// Largest first.
+std::vector<Tiling> Menu(MatrixUnit kind, const DeviceInfo& device) {
+  const auto tiling = [](int rows, int columns, int threads, int stages) {
+    return Tiling{.rows = rows, .columns = columns, .threads = threads, .stages = stages};
+  };
+  if (kind == MatrixUnit::kCooperativeMatrix) {
+    const int m = device.fp16_fragment.m;
+    const int team = device.subgroup_size;
+    if (device.is_cpu) return {tiling(2 * m, 16, 2 * team, 1), tiling(m, 32, team, 2)};
+    return {tiling(8 * m, 32, 8 * team, 2), tiling(4 * m, 64, 4 * team, 2),
+            tiling(4 * m, 32, 4 * team, 2), tiling(2 * m, 64, 2 * team, 2), tiling(m, 16, team, 2)};
+  }
+  if (kind == MatrixUnit::kFma) {
+    if (device.is_cpu) return {tiling(16, 16, 32, 1), tiling(8, 8, 16, 2)};
+    return {tiling(64, 32, 128, 2), tiling(32, 32, 128, 2), tiling(16, 32, 128, 2),
+            tiling(16, 16, 64, 2), tiling(8, 8, 16, 1)};
+  }
+  if (device.is_cpu) {
+    return {kind == MatrixUnit::kWgmma ? tiling(64, 32, 128, 2) : tiling(32, 16, 64, 2)};
+  }
+  if (kind == MatrixUnit::kWgmma) {
+    return {tiling(128, 64, 256, 3), tiling(128, 128, 256, 2), tiling(64, 64, 128, 2),
+            tiling(64, 128, 128, 2), tiling(64, 32, 128, 3)};
+  }
+  return {tiling(128, 32, 256, 2), tiling(64, 64, 128, 2), tiling(64, 32, 128, 2),
+          tiling(32, 64, 64, 2), tiling(16, 16, 32, 2)};
+}
+
+int SharedBytes(const Step& step, const Unit::Options& options, const DeviceInfo& device) {
+  const Tiling& tiling = options.tiling;
+  const HeadSizes heads(step, options, device);
+  const int queries = TileBytes(options, tiling.rows, heads.key);
+  const int stage = TileBytes(options, tiling.columns, heads.key) +
+                    TileBytes(options, tiling.columns, heads.value);
+  if (options.kind >= MatrixUnit::kMmaSync) return queries + tiling.stages * stage;
+  // The weights pass through memory, and without subgroups so do two folds of at most 4 rows.
+  const int folds = device.subgroup_size == 0 ? tiling.rows * tiling.columns : 0;
+  return queries + stage + TileBytes(options, tiling.rows, tiling.columns) + folds;
+}
+
+}  // namespace
+
+std::vector<Tiling> ProposeAttention(const Step& step, const Target& target, Symbols symbols) {
+  const DeviceInfo& device = target.device;
+  const std::vector<Tiling> menu = Menu(UnitFor(target, step.operand_type), device);
+  std::vector<Tiling> tilings;
+  for (const Tiling& tiling : menu) {
+    const Unit::Options options = OptionsFor(step, tiling, target);
+    if (tiling.threads <= device.max_threads &&
+        SharedBytes(step, options, device) <= SharedBytesForTiles(options, device)) {
+      tilings.push_back(tiling);
+    }
+  }
+  if (tilings.empty()) return {menu.back()};
+
+  const MatrixProduct logits(step.attention.logits);
+  std::ranges::stable_partition(tilings, [&](const Tiling& tiling) {
+    const Expr groups = logits.batch * CeilDiv(logits.m, tiling.rows);
+    return device.is_cpu || tiling.rows <= 64 ||
+           (groups.Evaluate(symbols) >= 4 * device.compute_units &&
+            logits.m.Evaluate(symbols) > 256);
+  });
+  return tilings;
+}
+
+Launch GenerateAttention(const Step& step, const Tiling& tiling, const Target& target) {
+  return AttentionGenerator(step, tiling, target).Generate();
+}
+
+}  // namespace inferd

@@ -1,0 +1,209 @@
+// The tilings that each unit offers for a product, and the cost model that ranks them.
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+#include <vector>
+
+#include "engine/kernels/generators.h"
+#include "engine/kernels/product.h"
+#include "engine/kernels/units/unit.h"
+
+namespace inferd {
+namespace {
+
+constexpr size_t kMaxProposals = 24;
+
+struct TileShape {
+  int rows;
+  int columns;
+  int teams;  // Warpgroups, warps or subgroups; for kFma, threads.
+};
+
+std::vector<TileShape> TileShapes(MatrixUnit kind, const DeviceInfo& device) {
+  switch (kind) {
+    case MatrixUnit::kWgmma:
+      if (device.is_cpu) return {{64, 32, 1}, {128, 16, 2}};
+      return {{128, 256, 2}, {128, 192, 2}, {128, 128, 2}, {128, 96, 2},  {128, 64, 2},
+              {128, 32, 2},  {256, 128, 2}, {256, 64, 2},  {192, 128, 3}, {192, 192, 3},
+              {64, 128, 1},  {64, 96, 1},   {64, 64, 1},   {64, 32, 1},   {64, 16, 1}};
+    case MatrixUnit::kMmaSync:
+      if (device.is_cpu) return {{32, 32, 2}, {16, 32, 2}};
+      return {{128, 128, 4}, {128, 128, 8}, {128, 96, 4}, {128, 64, 4}, {64, 128, 4},
+              {64, 64, 4},   {128, 32, 4},  {64, 32, 4},  {32, 32, 4}};
+    case MatrixUnit::kCooperativeMatrix:
+      if (device.is_cpu) return {{32, 32, 2}, {16, 32, 4}};
+      return {{128, 128, 8}, {128, 128, 4}, {128, 64, 4}, {64, 128, 4}, {64, 64, 4},
+              {128, 32, 4},  {64, 32, 8},   {32, 32, 4},  {32, 16, 2}};
+    case MatrixUnit::kFma:
+      break;
+  }
+  if (device.is_cpu) return {{32, 32, 64}, {16, 32, 32}};
+  return {{128, 128, 256}, {128, 64, 128}, {64, 64, 128}, {64, 64, 256},
+          {128, 32, 256},  {32, 32, 128},  {16, 16, 64}};
+}
+
+// Per compute unit and cycle, roughly as an H100 has them. Only their ratios matter.
+struct Rates {
+  int team_threads;
+  double multiply_adds;
+  double load_bytes;
+};
+
+Rates RatesOf(MatrixUnit kind, const DeviceInfo& device) {
+  switch (kind) {
+    case MatrixUnit::kWgmma:
+      return {128, 3600, 40};
+    case MatrixUnit::kMmaSync:
+      return {32, 2000, 40};
+    case MatrixUnit::kCooperativeMatrix:
+      return {device.subgroup_size, 1400, 32};
+    case MatrixUnit::kFma:
+      break;
+  }
+  return {1, 100, 32};
+}
+
+class MatMulPlanner {
+ public:
+  MatMulPlanner(const Step& step, const Target& target, Symbols symbols)
+      : step_(step),
+        device_(target.device),
+        kind_(UnitFor(target, step.operand_type)),
+        rates_(RatesOf(kind_, device_)),
+        product_(step.anchor),
+        batch_(product_.batch.Evaluate(symbols)),
+        m_(product_.m.Evaluate(symbols)),
+        n_(product_.n.Evaluate(symbols)),
+        k_(product_.k.Evaluate(symbols)) {}
+
+  std::vector<Tiling> Propose() {
+    for (const TileShape& shape : TileShapes(kind_, device_)) {
+      Tiling tiling{shape.rows, shape.columns, 0, shape.teams * rates_.team_threads};
+      if (tiling.threads > device_.max_threads) continue;
+      for (const int depth : Depths()) {
+        tiling.depth = depth;
+        IsPtx() ? AddPipelines(tiling) : AddPortable(tiling);
+      }
+    }
+    // On a CPU the order is for tests: the first is the quickest to compile.
+    if (!device_.is_cpu) std::ranges::stable_sort(costed_, {}, &Costed::first);
+
+    // The best of each tile shape come first, since the model is least sure between shapes.
+    std::vector<Tiling> tilings;
+    for (const int64_t rank : {0, 1, 2}) {
+      for (auto it = costed_.begin(); it != costed_.end(); ++it) {
+        const auto same_shape = [&](const Costed& other) {
+          return other.second.rows == it->second.rows && other.second.columns == it->second.columns;
+        };
+        const bool close = device_.is_cpu || it->first < 1.5 * costed_.front().first;
+        if (close && std::count_if(costed_.begin(), it, same_shape) == rank) {
+          tilings.push_back(it->second);
+        }
+      }
+    }
+    tilings.resize(std::min(tilings.size(), kMaxProposals));
+    return tilings;
+  }
+
+ private:
+  using Costed = std::pair<double, Tiling>;
+
+  bool IsPtx() const { return kind_ >= MatrixUnit::kMmaSync; }
+  Unit::Options Options(const Tiling& tiling) const { return {kind_, step_.operand_type, tiling}; }
+  static double Ceil(int64_t a, int64_t b) { return static_cast<double>((a + b - 1) / b); }
+  double Tiles(const Tiling& t) const {
+    return static_cast<double>(batch_) * Ceil(m_, t.rows) * Ceil(n_, t.columns);
+  }
+  int StageBytes(const Tiling& t) const {
+    return TileBytes(Options(t), t.rows, t.depth) + TileBytes(Options(t), t.columns, t.depth);
+  }
+
+  std::vector<int> Depths() const {
+    std::vector<int> depths = {16, 32, 64, 128};
+    if (kind_ == MatrixUnit::kFma) depths = {8, 16, 32, 64};
+    if (device_.is_cpu) depths = {IsPtx() ? 32 : 16};
+    return depths;
+  }
+
+  void Add(const Tiling& tiling, int shared_bytes) {
+    if (shared_bytes > SharedBytesForTiles(Options(tiling), device_)) return;
+    costed_.emplace_back(Cycles(tiling, shared_bytes), tiling);
+  }
+
+  void AddPortable(Tiling tiling) {
+    // The next stage waits in registers.
+    if (StageBytes(tiling) > tiling.threads * 160) return;
+    for (const int stages : {1, 2}) {
+      tiling.stages = stages;
+      if (stages == 2 || device_.is_cpu) Add(tiling, StageBytes(tiling));
+    }
+  }
+
+  void AddPipelines(Tiling tiling) {
+    const bool has_buffers =
+        std::ssize(step_.inputs) + std::ssize(step_.outputs) + 3 <= device_.max_buffers;
+    for (const int splits : {1, 2, 3, 4, 6, 8}) {
+      const double steps = std::ceil(Ceil(k_, tiling.depth) / splits);
+      const bool has_room = device_.is_cpu || Tiles(tiling) * splits <= 2 * device_.compute_units;
+      if (splits > 1 && (!has_buffers || !has_room || steps < 2)) continue;
+      tiling.splits = splits;
+      for (const int stages : {2, 3, 4, 5, 6, 8}) {
+        tiling.stages = stages;
+        if (device_.is_cpu && stages != (splits == 1 ? 2 : 4)) continue;
+        Add(tiling, stages * StageBytes(tiling));
+        // Where the steps are known to be few, more stages would be the same kernel.
+        if (product_.k.AsConstant() && stages >= steps) break;
+      }
+    }
+  }
+
+  double Cycles(const Tiling& t, int shared_bytes) const {
+    constexpr double kLatency = 900;  // From asking for a tile to having it.
+    constexpr double kBarrier = 90;
+    const double area = t.rows * t.columns;
+    const double groups = std::ceil(Tiles(t) * t.splits / device_.compute_units);  // On one unit.
+    const double registers = area / t.threads + 70;
+    const double resident = std::clamp(
+        std::floor(std::min(228.0 * 1024 / (shared_bytes + 1024), 65536 / (registers * t.threads))),
+        1.0, std::max(groups, 1.0));
+
+    // Small tiles are bound by shared memory, from which each team reads its rows and columns.
+    const double teams = static_cast<double>(t.threads) / rates_.team_threads;
+    const double side = std::sqrt(area / teams);
+    const double efficiency = std::min(1.0, side / (kind_ == MatrixUnit::kWgmma ? 100
+                                                    : kind_ == MatrixUnit::kFma ? 8
+                                                                                : 56));
+    const double busy = std::max(area * t.depth / (rates_.multiply_adds * efficiency),
+                                 StageBytes(t) / rates_.load_bytes);
+    const double steps = std::ceil(Ceil(k_, t.depth) / t.splits);
+    const int ahead = t.stages - (kind_ == MatrixUnit::kWgmma && t.stages >= 4 ? 2 : 1);
+    const double drain = kind_ == MatrixUnit::kWgmma && t.stages >= 4 ? 0 : 100;
+    const double wait = IsPtx() && t.stages >= steps ? 0 : kLatency / ahead;
+    const double step = std::max(busy + kBarrier + drain, wait);
+    const double epilogue = area * static_cast<double>(step_.inputs.size() + 1) / 24;
+    const double join = t.splits > 1 ? 2000 + t.splits * (300 + area / 12) : 0;
+    const double alone = kLatency + steps * step + epilogue + 600 + join;
+    return std::max(std::ceil(groups / resident) * alone,
+                    groups * (steps * busy + epilogue / 2) + kLatency + 600 + join + alone / 10);
+  }
+
+  const Step& step_;
+  const DeviceInfo& device_;
+  const MatrixUnit kind_;
+  const Rates rates_;
+  const MatrixProduct product_;
+  const int64_t batch_;
+  const int64_t m_;
+  const int64_t n_;
+  const int64_t k_;
+  std::vector<Costed> costed_;
+};
+
+}  // namespace
+
+std::vector<Tiling> ProposeMatMul(const Step& step, const Target& target, Symbols symbols) {
+  return MatMulPlanner(step, target, symbols).Propose();
+}
+
+}  // namespace inferd

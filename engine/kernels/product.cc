@@ -1,0 +1,104 @@
+#include "engine/kernels/product.h"
+
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace inferd {
+namespace {
+
+// Results whose side inputs are loaded before any of them is stored, so that the loads overlap.
+constexpr int kResultsInFlight = 64;
+
+// The operand's axes are those of the batch, then its own, then the terms'.
+Tile OperandTile(Value matmul, int side, const Expr& index) {
+  const op::MatMul& axes = *matmul->As<op::MatMul>();
+  const Value operand = matmul->inputs[side];
+  const std::span<const Expr> shape = operand->shape;
+  const auto own = shape.subspan(axes.batch, side == 0 ? axes.m : axes.n);
+  const auto terms = shape.last(axes.k);
+  return {.node = operand,
+          .coords =
+              [=, batch = Unflatten(index, shape.first(axes.batch))](const Expr& line,
+                                                                     const Expr& column) {
+                std::vector<Expr> coords = batch;
+                for (const Expr& e : Unflatten(line, own)) coords.push_back(e);
+                for (const Expr& e : Unflatten(column, terms)) coords.push_back(e);
+                return coords;
+              },
+          .line_count = Product(own),
+          .column_count = Product(terms),
+          .role = side == 0 ? Tile::kLeft : Tile::kRight};
+}
+
+}  // namespace
+
+MatrixProduct::MatrixProduct(Value matmul) : node(matmul) {
+  const op::MatMul& axes = *matmul->As<op::MatMul>();
+  const std::span<const Expr> shape = matmul->shape;
+  batch = Product(shape.first(axes.batch));
+  m = Product(shape.subspan(axes.batch, axes.m));
+  n = Product(shape.last(axes.n));
+  k = Product(std::span(matmul->inputs[0]->shape).last(axes.k));
+}
+
+Tile MatrixProduct::Left(const Expr& index) const { return OperandTile(node, 0, index); }
+
+Tile MatrixProduct::Right(const Expr& index) const { return OperandTile(node, 1, index); }
+
+Tile MatrixProduct::RightTransposed(const Expr& index) const {
+  Tile tile = Right(index);
+  tile.coords = [coords = tile.coords](const Expr& line, const Expr& column) {
+    return coords(column, line);
+  };
+  std::swap(tile.line_count, tile.column_count);
+  tile.role = Tile::kRightTransposed;
+  return tile;
+}
+
+void MatrixProduct::StoreResults(Emitter& emitter, const Fragment& sums, const Expr& index,
+                                 const Expr& first_row, const Expr& first_column) const {
+  KernelWriter& code = emitter.code();
+  struct Pending {
+    Expr offset;
+    std::string test;
+    std::vector<Lanes> outputs;
+  };
+  std::vector<Pending> pending;
+  const auto flush = [&] {
+    for (const Pending& results : pending) {
+      code.If(results.test, [&] {
+        for (int i = 0; const Lanes& values : results.outputs) {
+          emitter.Store(i++, results.offset, values);
+        }
+      });
+    }
+    pending.clear();
+  };
+
+  const int width = PowerOfTwoDividing(n, sums.run);
+  const Expr vectors = FloorDiv(n, width);
+  for (int first = 0; first < std::ssize(sums.values[0]); first += width) {
+    const Expr vector =
+        FloorDiv(first_column + sums.runs[first / sums.run] + first % sums.run, width);
+    if (IsNonNegative(vector - vectors)) continue;
+    const Expr column = code.Clamp(vector, vectors) * width;
+    for (size_t i = 0; i < sums.rows.size(); ++i) {
+      const Expr row = first_row + sums.rows[i];
+      Pending results{Offset(index, code.Clamp(row, m), column),
+                      code.Test({{m - 1 - row, vectors - 1 - vector}})};
+      const auto values = sums.values[i].begin() + first;
+      emitter.Bind(node, Lanes(values, values + width));
+      for (const Stored& output : emitter.step().outputs) {
+        results.outputs.push_back(
+            emitter.Compute(Elements::At(output.node, results.offset, width)));
+      }
+      pending.push_back(std::move(results));
+      if (std::ssize(pending) * width >= kResultsInFlight) flush();
+    }
+  }
+  flush();
+}
+
+}  // namespace inferd

@@ -1,0 +1,175 @@
+// OpenCL C that gives the results of the instructions in ptx.h, for tests on a CPU driver. It
+// follows the layouts in the PTX manual, and knows nothing of how the units use them.
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "engine/kernels/units/ptx.h"
+
+namespace inferd {
+namespace {
+
+// `lanes` has 8 words for each thread, through which the threads of a warp see each other's.
+constexpr std::string_view kFunctions = R"(
+float stand_in_value(uint word, int high) { return high != 0 ? OPERAND_HIGH(word) : OPERAND_LOW(word); }
+
+// Element (row, k) of the 16 x 16 left operand that a warp holds in words 0 to 3.
+float stand_in_left(local uint* lanes, int thread, int row, int k) {
+  int holder = thread / 32 * 32 + row % 8 * 4 + k % 8 / 2;
+  return stand_in_value(lanes[holder * 8 + row / 8 + k / 8 * 2], k % 2);
+}
+
+float stand_in_shared(local uint* tiles, int4 matrix, int outer, int k) {
+  int line_bytes = matrix.y;
+  int line = matrix.w != 0 ? k : outer;
+  int byte = 2 * (matrix.w != 0 ? outer : k);
+  int at = matrix.x + byte / line_bytes * matrix.z + line * line_bytes + byte % line_bytes;
+  at ^= (at >> 3) & (line_bytes - 16);
+  return stand_in_value(tiles[at / 4], at / 2 % 2);
+}
+
+// Sum number `i` of a thread. An `a` with no line length stands for registers.
+__attribute__((noinline))
+float stand_in_wgmma(local uint* tiles, local uint* lanes, int thread, int4 a, int4 b, int i) {
+  int row = thread % 32 / 4 + i / 2 % 2 * 8;
+  int column = i / 4 * 8 + thread % 4 * 2 + i % 2;
+  float sum = 0.0f;
+  for (int k = 0; k < 16; ++k) {
+    float left = a.y == 0 ? stand_in_left(lanes, thread, row, k)
+                          : stand_in_shared(tiles, a, thread % 128 / 32 * 16 + row, k);
+    sum += left * stand_in_shared(tiles, b, column, k);
+  }
+  return sum;
+}
+
+__attribute__((noinline)) float stand_in_mma(local uint* lanes, int thread, int i) {
+  int column = thread % 4 * 2 + i % 2;
+  float sum = 0.0f;
+  for (int k = 0; k < 16; ++k) {
+    int holder = thread / 32 * 32 + column * 4 + k % 8 / 2;
+    sum += stand_in_left(lanes, thread, thread % 32 / 4 + i / 2 * 8, k) *
+           stand_in_value(lanes[holder * 8 + 4 + k / 8], k % 2);
+  }
+  return sum;
+}
+
+// This thread's word of matrix `i`, whose line addresses the warp holds in word 0.
+__attribute__((noinline))
+uint stand_in_ldmatrix(local ushort* tiles, local uint* lanes, int thread, int i, int transpose) {
+  uint word = 0;
+  for (int e = 0; e < 2; ++e) {
+    int row = thread % 32 / 4;
+    int column = thread % 4 * 2 + e;
+    uint line = lanes[(thread / 32 * 32 + i * 8 + (transpose != 0 ? column : row)) * 8];
+    word |= (uint)tiles[line / 2 + (transpose != 0 ? row : column)] << 16 * e;
+  }
+  return word;
+}
+)";
+
+class PtxStandIns : public Ptx {
+ public:
+  PtxStandIns(Emitter* emitter, DType operand_type)
+      : emitter_(*emitter), code_(emitter->code()), operand_type_(operand_type) {}
+
+  std::string DeclareShared(int bytes, bool /*hopper*/) override {
+    code_.source().functions +=
+        operand_type_ == DType::kF16
+            ? "#define OPERAND_LOW HALF_LOW\n#define OPERAND_HIGH HALF_HIGH\n"
+            : "#define OPERAND_LOW(w) AS_FLOAT(w << 16)\n"
+              "#define OPERAND_HIGH(w) AS_FLOAT(w & 0xffff0000u)\n";
+    code_.source().functions += kFunctions;
+    tiles_ = code_.Shared("uint", bytes / 4);
+    lanes_ = code_.Shared("uint", code_.threads() * 8);
+    return "0";
+  }
+
+  void StoreShared(const std::string& address, const Words& words) override {
+    for (int i = 0; i < 4; ++i) code_.Line("%s[(%s) / 4 + %d] = %s;", tiles_, address, i, words[i]);
+  }
+
+  void CopyAsync(const std::string& address, const Located& source) override {
+    StoreShared(address, emitter_.memory().LoadWords(source.address, source.test));
+  }
+  void CommitCopies() override {}
+  void WaitForCopies(int /*pending*/) override {}
+
+  Words LoadMatrices(const std::string& address, bool transpose) override {
+    Share({address});
+    Words words;
+    for (int i = 0; i < 4; ++i) {
+      words.push_back(code_.Var(
+          "uint", absl::StrFormat("stand_in_ldmatrix((local ushort*)%s, %s, THREAD_ID, %d, %d)",
+                                  tiles_, lanes_, i, transpose ? 1 : 0)));
+    }
+    return words;
+  }
+
+  void Mma(const Lanes& sums, const Words& a, std::span<const std::string> b) override {
+    Share({a[0], a[1], a[2], a[3], b[0], b[1]});
+    for (int i = 0; i < 4; ++i)
+      code_.Line("%s += stand_in_mma(%s, THREAD_ID, %d);", sums[i], lanes_, i);
+  }
+
+  void PublishSharedWrites() override {}
+  void BeginWgmmas(const Lanes& /*sums*/, const Words& /*operands*/) override {}
+  void CommitWgmmas() override {}
+  void WaitForWgmmas(int /*pending*/, const Lanes& /*sums*/) override {}
+
+  void Wgmma(const Lanes& sums, const SharedMatrix& a, const SharedMatrix& b) override {
+    for (size_t i = 0; i < sums.size(); ++i) {
+      code_.Line("%s += stand_in_wgmma(%s, %s, THREAD_ID, %s, %s, %d);", sums[i], tiles_, lanes_,
+                 Describe(a), Describe(b), i);
+    }
+  }
+
+  void Wgmma(const Lanes& sums, const Words& a, const SharedMatrix& b) override {
+    Share(a);
+    Wgmma(sums, SharedMatrix{"0", 0}, b);
+  }
+
+  std::string ArriveLast(const std::string& counters, const std::string& index,
+                         const std::string& count) override {
+    const std::string counter = absl::StrFormat("(volatile global int*)%s + %s", counters, index);
+    const std::string last =
+        code_.Var("bool", absl::StrFormat("atomic_inc(%s) == %s - 1", counter, count));
+    code_.Line("if (%s) atomic_xchg(%s, 0);", last, counter);
+    return last;
+  }
+
+  Words LoadCoherent(const std::string& buffer, const std::string& index) override {
+    return MemoryAccess::Split(
+        code_.Var("u32x4", absl::StrFormat("((volatile global uint4*)%s)[%s]", buffer, index)));
+  }
+
+ private:
+  static std::string Describe(const SharedMatrix& m) {
+    return absl::StrFormat("(int4)(%s, %d, %d, %d)", m.address, m.line_bytes, m.panel_bytes,
+                           m.transposed ? 1 : 0);
+  }
+
+  void Share(const Words& words) {
+    code_.Line("BARRIER();");
+    for (size_t i = 0; i < words.size(); ++i) {
+      code_.Line("%s[THREAD_ID * 8 + %d] = %s;", lanes_, i, words[i]);
+    }
+    code_.Line("BARRIER();");
+  }
+
+  Emitter& emitter_;
+  KernelWriter& code_;
+  const DType operand_type_;
+  std::string tiles_;
+  std::string lanes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Ptx> NewPtxStandIns(Emitter* emitter, DType operand_type) {
+  return std::make_unique<PtxStandIns>(emitter, operand_type);
+}
+
+}  // namespace inferd

@@ -1,0 +1,88 @@
+#ifndef INFERD_ENGINE_KERNELS_UNITS_PTX_UNIT_H_
+#define INFERD_ENGINE_KERNELS_UNITS_PTX_UNIT_H_
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/kernels/units/ptx.h"
+#include "engine/kernels/units/units.h"
+
+namespace inferd {
+
+// What mma.sync and wgmma share: swizzled tiles, a ring of stages that asynchronous copies fill,
+// and the layout of sums, in which a warp holds blocks of 16 rows by 8 columns.
+class PtxUnit : public Unit {
+ public:
+  // A team of `team_threads` issues one instruction.
+  PtxUnit(Emitter* emitter, const Options& options, int team_threads);
+
+  int AddTile(const Tile& tile) final;
+  Fragment Zeros(int right) final;
+  void Pipeline(const Expr& begin, const Expr& end, const Expr& steps,
+                KernelWriter::LoopBody body) final;
+
+ protected:
+  // Whether a step's products may still be reading its tiles during the next step.
+  virtual bool Overlaps() const { return false; }
+  virtual void BeforeBarrier() {}
+  virtual void EndStep() {}
+
+  // Starts the copies for a later step, once in each step. Best called with products in flight.
+  void Prefetch();
+
+  const Tile& tile(int index) const { return tiles_[index].chunks.tile(); }
+
+  // The part of a tile, in the current step, from this line (a multiple of 8) and column.
+  SharedMatrix MatrixAt(int tile, const Expr& line, const Expr& column);
+
+  // The address of a chunk of a tile in the current step. `line` + `lane_line` is its line, where
+  // the first is a multiple of 8.
+  std::string ChunkAt(int tile, const Expr& line, const Expr& lane_line, const Expr& position);
+
+  // The sums for block `block` of a fragment's rows, in the order of the instructions' registers.
+  static Lanes Registers(const Fragment& sums, int block);
+
+  // Columns [16 * k, 16 * k + 16) of a block of a fragment, as the left operand of a product.
+  Words AsOperand(const Fragment& fragment, int block, int k);
+
+  Expr FirstRow() const { return FloorDiv(team_, grid_.across) * grid_.rows; }
+  Expr FirstColumn(const Fragment& sums) const;
+  int block_rows() const { return team_threads_ / 2; }
+  int blocks() const { return grid_.rows / block_rows(); }
+
+  KernelWriter& code() const { return emitter_.code(); }
+  const Options& options() const { return options_; }
+  Ptx& ptx() const { return *ptx_; }
+
+ private:
+  struct Staged {
+    TileChunks chunks;
+    int line_bytes = 0;  // In one panel.
+    int offset = 0;      // Within a stage, or among the fixed tiles.
+    int run = 2;
+  };
+
+  Expr Start(const Staged& tile, const Expr& stage) const;
+  std::string Address(const Staged& tile, const Expr& stage, const Expr& line,
+                      const Expr& lane_line, const Expr& position);
+  void Copy(bool moving, const Expr& step, const Expr& stage);
+
+  Emitter& emitter_;
+  const Options options_;
+  const std::unique_ptr<Ptx> ptx_;
+  const int team_threads_;
+  const TeamGrid grid_;
+  const Expr team_;
+  std::vector<Staged> tiles_;
+  int fixed_bytes_ = 0;
+  int stage_bytes_ = 0;
+  Expr shared_;
+  Expr stage_;
+  std::function<void()> prefetch_;
+};
+
+}  // namespace inferd
+
+#endif  // INFERD_ENGINE_KERNELS_UNITS_PTX_UNIT_H_

@@ -1,0 +1,75 @@
+// Hopper's asynchronous matrix instruction: four warps multiply 64 rows straight from shared
+// memory.
+
+#include <memory>
+#include <vector>
+
+#include "engine/kernels/units/ptx_unit.h"
+
+namespace inferd {
+namespace {
+
+class WgmmaUnit : public PtxUnit {
+ public:
+  WgmmaUnit(Emitter* emitter, const Options& options) : PtxUnit(emitter, options, 128) {}
+
+  void Multiply(int left, int right, Fragment& sums) override {
+    ptx().BeginWgmmas(AllRegisters(sums), {});
+    for (int k = 0; k < tile(left).columns; k += 16) {
+      for (int block = 0; block < blocks(); ++block) {
+        ptx().Wgmma(Registers(sums, block), MatrixAt(left, FirstRow() + 64 * block, k),
+                    MatrixAt(right, FirstColumn(sums), k));
+      }
+    }
+    ptx().CommitWgmmas();
+    in_flight_ = true;
+    Prefetch();
+  }
+
+  void Multiply(const Fragment& left, int right, Fragment& sums) override {
+    const int slices = tile(right).lines / 16;
+    std::vector<Words> lefts;
+    Words all;
+    for (int i = 0; i < slices * blocks(); ++i) {
+      lefts.push_back(AsOperand(left, i % blocks(), i / blocks()));
+      all.insert(all.end(), lefts.back().begin(), lefts.back().end());
+    }
+    ptx().BeginWgmmas(AllRegisters(sums), all);
+    for (int i = 0; i < slices * blocks(); ++i) {
+      ptx().Wgmma(Registers(sums, i % blocks()), lefts[i], MatrixAt(right, i / blocks() * 16, 0));
+    }
+    ptx().CommitWgmmas();
+    in_flight_ = true;
+  }
+
+  void Settle(Fragment& sums) override {
+    ptx().WaitForWgmmas(0, AllRegisters(sums));
+    in_flight_ = false;
+  }
+
+ private:
+  // With fewer stages it is better to copy further ahead, and let another workgroup fill the gap.
+  bool Overlaps() const override { return !options().whole_rows && options().tiling.stages >= 4; }
+
+  void BeforeBarrier() override { ptx().PublishSharedWrites(); }
+
+  void EndStep() override {
+    if (in_flight_) ptx().WaitForWgmmas(Overlaps() ? 1 : 0, {});
+  }
+
+  static Lanes AllRegisters(const Fragment& sums) {
+    Lanes all;
+    for (const Lanes& row : sums.values) all.insert(all.end(), row.begin(), row.end());
+    return all;
+  }
+
+  bool in_flight_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Unit> NewWgmmaUnit(Emitter* emitter, const Unit::Options& options) {
+  return std::make_unique<WgmmaUnit>(emitter, options);
+}
+
+}  // namespace inferd

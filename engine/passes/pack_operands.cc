@@ -1,0 +1,133 @@
+#include "engine/passes/pack_operands.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/graph/views.h"
+#include "engine/passes/rewriter.h"
+
+namespace inferd {
+namespace {
+
+constexpr int kVector = 8;  // Elements in one load of a matrix unit.
+
+// With more columns than this, several tiles read each row of the left operand.
+constexpr int kManyColumns = 256;
+
+Value Source(Value node) { return node->Is<op::View>() ? node->inputs[0] : node; }
+
+Value Copy(GraphBuilder& b, Value node) { return b.Map(Fn::kCopy, {node}); }
+
+// Whether neighbours along the last axis are neighbours in memory.
+bool IsContiguous(Value node) {
+  if (!node->Is<op::View>() || node->shape.empty()) return true;
+  if (!ExactDiv(node->shape.back(), kVector)) return IsReshape(node);
+  std::vector<Expr> coords = Coords(node->shape);
+  const Expr lane = Expr::Variable(node->rank(), kVector);
+  coords.back() =
+      kVector * Expr::Variable(node->rank() - 1, FloorDiv(node->shape.back(), kVector)) + lane;
+  return !(SourceOffset(node).At(coords) - lane).HasVariable(node->rank());
+}
+
+// Merges the last `axes` axes, and pads them with zeros to `length`.
+Value PadTerms(GraphBuilder& b, Value operand, int axes, const Expr& length) {
+  const std::span<const Expr> terms = std::span(operand->shape).last(axes);
+  Shape shape(operand->shape.begin(), operand->shape.end() - axes);
+  shape.push_back(length);
+  std::vector<Expr> index = Coords(shape);
+  const Expr term = index.back();
+  index.pop_back();
+  for (const Expr& e : Unflatten(term, terms)) index.push_back(e);
+  return b.View(operand, shape, index, {Product(terms) - 1 - term});
+}
+
+class Packer {
+ public:
+  Packer(const Graph& graph, bool fp16) : rewriter_(graph), b_(rewriter_.builder()), fp16_(fp16) {}
+
+  absl::StatusOr<Graph> Run() {
+    return rewriter_.Run([&](Value node) -> Value {
+      if (node->is_constant) return nullptr;
+      if (node->Is<op::MatMul>()) return PackProduct(node);
+      return node->Is<op::Reduce>() ? PackWindowWeights(node) : nullptr;
+    });
+  }
+
+ private:
+  bool NeedsCopy(Value operand) const {
+    const bool given = Source(operand)->Is<op::Constant>() || Source(operand)->Is<op::Input>();
+    return !IsContiguous(operand) || (fp16_ && given && operand->dtype == DType::kF32);
+  }
+
+  Value PackProduct(Value node) {
+    std::vector<Value> operands = rewriter_.NewInputs(node);
+    op::MatMul axes = *node->As<op::MatMul>();
+    if (!operands[0]->is_constant && !operands[1]->is_constant) return nullptr;
+
+    const Expr terms = Product(std::span(operands[0]->shape).last(axes.k));
+    if (terms.AsConstant().value_or(0) > 4 * kVector && !ExactDiv(terms, kVector)) {
+      for (Value& operand : operands) {
+        operand = PadTerms(b_, operand, axes.k, CeilDiv(terms, kVector) * kVector);
+      }
+      axes.k = 1;
+    }
+
+    const int64_t columns = b_.sizes().Example(Product(std::span(node->shape).last(axes.n)));
+    for (Value& operand : operands) {
+      const bool grows =
+          b_.sizes().Example(operand->size()) / 2 >= b_.sizes().Example(Source(operand)->size());
+      const bool reread = operand->is_constant || columns > kManyColumns;
+      if (reread && !grows && NeedsCopy(operand)) operand = Copy(b_, operand);
+    }
+    return b_.MatMul(operands[0], operands[1], axes);
+  }
+
+  // A depthwise convolution's threads run along the channels, which its weights have outermost.
+  Value PackWindowWeights(Value node) {
+    const Value product = rewriter_.New(node->inputs[0]);
+    if (!product->Is(Fn::kMul) || node->shape.empty()) return nullptr;
+    std::vector<Value> factors = product->inputs;
+    const auto weights = std::ranges::find_if(factors, [](Value factor) {
+      return factor->Is<op::View>() && factor->inputs.size() == 1 && Source(factor)->is_constant;
+    });
+    if (weights == factors.end()) return nullptr;
+
+    // The axes on which the weights vary, the reduced ones first.
+    const Expr offset = SourceOffset(*weights);
+    std::vector<int> order(product->rank());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::rotate(order, order.begin() + node->rank());
+    std::erase_if(order, [&](int axis) { return !offset.HasVariable(axis); });
+    if (order.size() < 2 || order.back() != node->rank() - 1) return nullptr;
+
+    const std::vector<Expr> coords = Coords(product->shape);
+    Shape packed_shape;
+    std::vector<Expr> packed_index;
+    std::vector<Expr> index(product->rank());
+    for (const int axis : order) {
+      index[axis] = Expr::Variable(static_cast<int>(packed_shape.size()), product->shape[axis]);
+      packed_shape.push_back(product->shape[axis]);
+      packed_index.push_back(coords[axis]);
+    }
+    Value packed = b_.View(*weights, packed_shape, index);
+    if (!packed->is_constant) return nullptr;
+    if (packed->Is<op::View>()) packed = Copy(b_, packed);
+    *weights = b_.View(packed, product->shape, packed_index);
+    return b_.Add(node->op, {b_.Map(Fn::kMul, factors)}, node->dtype, node->shape);
+  }
+
+  Rewriter rewriter_;
+  GraphBuilder& b_;
+  const bool fp16_;
+};
+
+}  // namespace
+
+absl::StatusOr<Graph> PackOperands(const Graph& graph, bool fp16) {
+  return Packer(graph, fp16).Run();
+}
+
+}  // namespace inferd

@@ -15,6 +15,7 @@ dependencies:
   - libprotobuf=7.35
   - libabseil=20260526
   - libonnx=1.22
+  - xxhash
   - gtest
   - gmock
   # Vulkan

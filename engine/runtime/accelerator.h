@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "backends/device.h"
 #include "engine/kernels/generate.h"
@@ -52,7 +53,8 @@ class Accelerator {
   int64_t memory_limit() const;
   void set_memory_limit(int64_t bytes);
 
-  int64_t compiled_kernels() const;  // Calls to the driver's compiler so far.
+  int64_t compiled_kernels() const;   // Calls to the driver's compiler so far.
+  absl::Status cache_status() const;  // The first failure to write to the cache folder.
 
   DeviceContext& context();  // For the runtime's own use.
 

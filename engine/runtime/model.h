@@ -16,6 +16,7 @@
 #include "engine/graph/tensor.h"
 #include "engine/passes/batch_proof.h"
 #include "engine/runtime/accelerator.h"
+#include "engine/runtime/tuning_options.h"
 
 namespace inferd {
 
@@ -24,6 +25,7 @@ enum class Precision { kModel, kTf32, kFp16 };
 struct ModelOptions {
   Precision precision = Precision::kModel;
   absl::Duration tune_time = absl::ZeroDuration();
+  TuningOptions tuning;
 
   // Input sizes to compile and tune for at load, beside those that the engine picks.
   std::vector<std::vector<Dims>> tuning_shapes;

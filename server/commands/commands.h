@@ -52,7 +52,7 @@ absl::Status WarmCommand(const WarmOptions& options, std::ostream& out);
 
 struct ProfileOptions {
   std::filesystem::path model;
-  ModelOptions model_options;
+  ModelOptions model_options;  // --tune-candidates N and --compile-only set its `tuning`.
   DeviceRequest devices;
   Accelerator::Options accelerator;  // --matrix-unit sets its `unit`.
 
@@ -64,11 +64,12 @@ struct ProfileOptions {
 
   int runs = 100;                // --runs: the most timed runs of each kind, for each case.
   bool tune_for_shapes = false;  // --tune-for-shapes: also tune for these very sizes.
-  bool json = false;             // --json
+  bool json = false;             // --json: one object, on one line, for each case.
 
   std::filesystem::path save_outputs;  // --save-outputs DIR: writes DIR/CASE/output_K.bin.
   std::filesystem::path trace;         // --trace FILE: for Perfetto.
   std::filesystem::path dump_kernels;  // --dump-kernels DIR: the source of each kernel that ran.
+  std::filesystem::path tuning_log;    // --tuning-log FILE: each timed tiling, as JSON lines.
 };
 
 // Times a model as a whole and kernel by kernel, against the device's measured ceilings.

@@ -37,6 +37,8 @@ struct RunOptions {
   RunReport* report = nullptr;
 };
 
+const DeviceInfo& RunGraphDevice();
+
 // FailedPrecondition if the inputs break a guard, InvalidArgument for an index out of range, and
 // OutOfRange if a value overflows under `fp16`. The outputs own their bytes.
 absl::StatusOr<std::vector<Tensor>> RunGraph(const Graph& graph, std::span<const Tensor> inputs,

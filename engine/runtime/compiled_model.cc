@@ -1,0 +1,132 @@
+#include "engine/runtime/compiled_model.h"
+
+#include <optional>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#include "absl/memory/memory.h"
+#include "absl/status/status.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "engine/onnx/onnx_model.h"
+#include "engine/runtime/binding.h"
+#include "engine/runtime/context.h"
+#include "engine/runtime/symbols.h"
+
+namespace inferd {
+namespace {
+
+// Names a model well enough for a list of the shapes it has served: a wrong list costs only time.
+std::string IdentityOf(const std::filesystem::path& file) {
+  std::error_code ignored;
+  return absl::StrCat(std::filesystem::absolute(file, ignored).lexically_normal().string(), "\n",
+                      std::filesystem::file_size(file, ignored));
+}
+
+// Some models overflow fp16 on every input. Those mostly skip the attempt, but keep trying it now
+// and then, so that a spell of odd inputs does not slow a model for good.
+bool SkipsFp16(const Variant& variant) {
+  constexpr uint32_t kLongStreak = 4;
+  constexpr uint32_t kRetryPeriod = 32;
+  return variant.overflow_streak >= kLongStreak && ++variant.overflow_streak % kRetryPeriod != 0;
+}
+
+}  // namespace
+
+CompiledSession::CompiledSession(Variants* variants, std::unique_ptr<Executor> executor)
+    : variants_(variants), executor_(std::move(executor)) {}
+
+absl::StatusOr<std::vector<std::span<std::byte>>> CompiledSession::Stage(
+    std::span<const Dims> dims) {
+  staged_ = nullptr;
+  ABSL_ASSIGN_OR_RETURN(std::shared_ptr<const Variant> variant, variants_->Get({dims}));
+  ABSL_ASSIGN_OR_RETURN(auto places, executor_->Stage(variant->program, dims));
+  dims_.assign(dims.begin(), dims.end());
+  staged_ = std::move(variant);
+  return places;
+}
+
+absl::StatusOr<std::vector<Tensor>> CompiledSession::Run(absl::Time deadline) {
+  if (staged_ == nullptr) return absl::FailedPreconditionError("no inputs are staged");
+  const RunMode mode{.patience = deadline - absl::Now()};
+  std::shared_ptr<const Variant> variant = staged_;
+  std::vector<int64_t> reads;
+  bool without_fp16 = SkipsFp16(*variant);
+
+  // Each attempt normally gets further than the last. It may not where two programs round a value
+  // that decides a size differently.
+  constexpr int kMostSetbacks = 4;
+  for (int attempt = 0, setbacks = 0; setbacks <= kMostSetbacks; ++attempt) {
+    if (attempt > 0 || without_fp16) {
+      ABSL_ASSIGN_OR_RETURN(variant,
+                            variants_->Get({dims_, reads, without_fp16, executor_->inputs()}));
+    }
+    ABSL_ASSIGN_OR_RETURN(RunResult result, executor_->Run(variant->program, mode));
+    switch (result.kind) {
+      case RunResult::kDone:
+        if (variant->overflow_streak != 0) variant->overflow_streak = 0;
+        finisher_ = variant->program;
+        return std::move(result.outputs);
+      case RunResult::kOverflowed:
+        ++variant->overflow_streak;
+        without_fp16 = true;
+        break;
+      case RunResult::kBrokeGuard:
+        if (result.reads.size() <= reads.size()) ++setbacks;
+        reads = std::move(result.reads);
+        break;
+    }
+  }
+  return absl::InternalError("the sizes that depend on this input's data do not settle");
+}
+
+absl::StatusOr<std::unique_ptr<Model>> Model::Load(const std::filesystem::path& file,
+                                                   Accelerator* accelerator,
+                                                   const ModelOptions& options) {
+  return CompiledModel::Load(file, accelerator, options);
+}
+
+absl::StatusOr<std::unique_ptr<CompiledModel>> CompiledModel::Load(
+    const std::filesystem::path& file, Accelerator* accelerator, const ModelOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<OnnxModel> onnx, OnnxModel::Load(file));
+  auto variants =
+      std::make_unique<Variants>(std::move(onnx), IdentityOf(file), accelerator, options);
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Variant> example, variants->Load());
+  return absl::WrapUnique(new CompiledModel(accelerator, std::move(variants), example.get()));
+}
+
+CompiledModel::CompiledModel(Accelerator* accelerator, std::unique_ptr<Variants> variants,
+                             const Variant* example)
+    : accelerator_(accelerator),
+      variants_(std::move(variants)),
+      batching_{BatchVerdict::kUnproven, "no input sizes that it takes are known yet"} {
+  if (example == nullptr) return;
+  example_dims_ = example->example.input_dims;
+  batching_ = example->batching;
+}
+
+absl::StatusOr<Model::Fit> CompiledModel::Prepare(std::span<const Dims> dims) {
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Variant> variant, variants_->Get({dims}));
+  const Program& program = *variant->program;
+  const std::optional<Symbols> symbols = Symbols::Bind(program, dims);
+  if (!symbols) return absl::InternalError("a program does not take the sizes it was built for");
+  ABSL_ASSIGN_OR_RETURN(const int64_t bytes, RunBytes(program, symbols->values()));
+  if (program.reads.empty()) {
+    ABSL_RETURN_IF_ERROR(accelerator_->context().allocator.CheckPossible(bytes));
+  }
+  return Fit{bytes, variant->batching.kind};
+}
+
+bool CompiledModel::IsPrepared(std::span<const Dims> dims) const {
+  return variants_->Find({dims}) != nullptr;
+}
+
+absl::StatusOr<std::unique_ptr<CompiledSession>> CompiledModel::NewCompiledSession() {
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Executor> executor,
+                        Executor::Create(&accelerator_->context()));
+  return std::make_unique<CompiledSession>(variants_.get(), std::move(executor));
+}
+
+}  // namespace inferd

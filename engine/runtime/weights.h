@@ -1,0 +1,41 @@
+// Constants, and what is computed from them at load, in device memory.
+
+#ifndef INFERD_ENGINE_RUNTIME_WEIGHTS_H_
+#define INFERD_ENGINE_RUNTIME_WEIGHTS_H_
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "backends/device.h"
+#include "engine/runtime/context.h"
+#include "engine/runtime/program.h"
+
+namespace inferd {
+
+// Lets the programs of one model share weights. A weight lives while a program has it. Thread-safe.
+class WeightStore {
+ public:
+  // Gives the program the weights that are resident, and drops the load tasks that are then idle.
+  void Share(Program& program) const;
+
+  // Uploads or computes the others. The load tasks must have their kernels, and are spent.
+  // InvalidArgument for a constant index out of range, and OutOfRange if a weight overflows fp16.
+  absl::Status Load(DeviceContext& context, Program& program);
+
+  int64_t bytes() const;
+
+ private:
+  using Key = std::pair<uint64_t, DType>;
+  static Key KeyOf(const Slot& slot) { return {slot.value.node->fingerprint, slot.value.dtype}; }
+
+  mutable std::mutex mutex_;
+  absl::flat_hash_map<Key, std::weak_ptr<Buffer>> weights_;  // Guarded by `mutex_`.
+};
+
+}  // namespace inferd
+
+#endif  // INFERD_ENGINE_RUNTIME_WEIGHTS_H_

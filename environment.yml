@@ -38,3 +38,6 @@ dependencies:
   - hdrhistogram-c
   - zlib
   - openssl
+  - libnghttp2
+  - libjpeg-turbo
+  - libpng

@@ -1,0 +1,1 @@
+inferd_test(client_test SOURCES client_test.cc DEPS inferctl_commands)

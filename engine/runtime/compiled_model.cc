@@ -1,6 +1,5 @@
 #include "engine/runtime/compiled_model.h"
 
-#include <optional>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -11,9 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "engine/onnx/onnx_model.h"
-#include "engine/runtime/binding.h"
 #include "engine/runtime/context.h"
-#include "engine/runtime/symbols.h"
 
 namespace inferd {
 namespace {
@@ -109,11 +106,8 @@ CompiledModel::CompiledModel(Accelerator* accelerator, std::unique_ptr<Variants>
 
 absl::StatusOr<Model::Fit> CompiledModel::Prepare(std::span<const Dims> dims) {
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Variant> variant, variants_->Get({dims}));
-  const Program& program = *variant->program;
-  const std::optional<Symbols> symbols = Symbols::Bind(program, dims);
-  if (!symbols) return absl::InternalError("a program does not take the sizes it was built for");
-  ABSL_ASSIGN_OR_RETURN(const int64_t bytes, RunBytes(program, symbols->values()));
-  if (program.reads.empty()) {
+  ABSL_ASSIGN_OR_RETURN(const int64_t bytes, variant->BytesFor(dims));
+  if (variant->program->reads.empty()) {  // Otherwise it is only an estimate.
     ABSL_RETURN_IF_ERROR(accelerator_->context().allocator.CheckPossible(bytes));
   }
   return Fit{bytes, variant->batching.kind};

@@ -36,7 +36,9 @@ class Planner {
                                                        bool outermost, int* arenas) {
     auto program = std::make_unique<Program>();
     program->options = options;
-    ABSL_ASSIGN_OR_RETURN(program->graph, Optimize(graph, {options.split_fp32_products}));
+    ABSL_ASSIGN_OR_RETURN(program->graph,
+                          Optimize(graph, {.split_fp32_products = options.split_fp32_products,
+                                           .fp16 = options.fp16}));
     program->schedule =
         Fuse(program->graph, {.max_buffers = options.target.device.max_buffers,
                               .max_shared_bytes = options.target.device.max_shared_bytes,

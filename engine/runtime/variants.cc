@@ -49,6 +49,22 @@ absl::Status KeepDeviceFailure(const absl::Status& status) {
 
 }  // namespace
 
+absl::StatusOr<int64_t> Variant::BytesFor(std::span<const Dims> dims) const {
+  std::vector<int64_t> key;
+  for (const Dims& each : dims) key.insert(key.end(), each.begin(), each.end());
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto it = known_bytes_.find(key); it != known_bytes_.end()) return it->second;
+  }
+  const std::optional<Symbols> symbols = Symbols::Bind(*program, dims);
+  if (!symbols) return absl::InternalError("a program does not take the sizes it was built for");
+  ABSL_ASSIGN_OR_RETURN(const int64_t bytes, RunBytes(*program, symbols->values()));
+  constexpr size_t kMostKnown = 1024;
+  const std::lock_guard lock(mutex_);
+  if (known_bytes_.size() == kMostKnown) known_bytes_.clear();
+  return known_bytes_[std::move(key)] = bytes;
+}
+
 ProgramOptions OptionsFor(const Target& target, Precision precision) {
   const bool fp16 = precision == Precision::kFp16;
   return {.target = target, .fp16 = fp16, .split_fp32_products = !fp16 && target.MultipliesBf16()};

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "engine/onnx/onnx_model.h"
@@ -41,6 +42,13 @@ struct Variant {
 
   // Whether lowering stopped at a size that it had to guess, so that no run can finish.
   bool is_dead_end() const { return program->graph.outputs.empty(); }
+
+  // RunBytes() for sizes that it suits. Quick for those that it has seen lately.
+  absl::StatusOr<int64_t> BytesFor(std::span<const Dims> dims) const;
+
+ private:
+  mutable std::mutex mutex_;
+  mutable absl::flat_hash_map<std::vector<int64_t>, int64_t> known_bytes_;  // Guarded by `mutex_`.
 };
 
 ProgramOptions OptionsFor(const Target& target, Precision precision);

@@ -3,6 +3,8 @@
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 JOBS ?= $(shell nproc)
 XZ_LEVEL ?= 6
+DRIVERS ?= all
+IMAGE_BUILD ?= docker build
 TOOLS_BIN := $(CURDIR)/build/tools/bin
 export PATH := $(CURDIR)/build/env/bin:$(PATH)
 
@@ -14,6 +16,7 @@ stamp = build/$(1)/.installed-$(firstword $(shell cksum $(2)))
 ENV := $(call stamp,env,environment.yml)
 POCL := $(call stamp,pocl,cmake/pocl.yml)
 TOOLS := $(call stamp,tools,tests/environment.yml)
+DEPLOY_TOOLS := $(call stamp,deploy-tools,tests/deploy/environment.yml)
 PYTHON_PACKAGES := $(call stamp,tools,tests/requirements.txt)
 
 define create_environment
@@ -24,7 +27,7 @@ define create_environment
 endef
 
 .PHONY: build run test lint format dist dist-tests asan tsan clean configure build-all \
-        lint-format lint-python lint-tidy
+        lint-format lint-python lint-tidy test-deploy image
 .NOTPARALLEL:
 
 build: configure  ## build/release/bin/inferd and inferctl
@@ -39,6 +42,9 @@ test: build-all $(PYTHON_PACKAGES)  ## The C++ tests, then the Python ones
 	ctest --test-dir build/release -j $(JOBS) --output-on-failure --no-tests=error
 	$(TOOLS_BIN)/python -m pytest
 
+test-deploy: build $(PYTHON_PACKAGES) $(DEPLOY_TOOLS)  ## deploy/, on Kubernetes, nginx and Prometheus
+	$(TOOLS_BIN)/python -m pytest tests/deploy
+
 lint: lint-format lint-python lint-tidy
 
 format: $(PYTHON_PACKAGES)
@@ -47,6 +53,10 @@ format: $(PYTHON_PACKAGES)
 
 dist: build  ## build/dist/inferd.tar.xz; XZ_LEVEL=0 is quicker and larger
 	cmake/dist.sh inferd $(XZ_LEVEL) build/release/bin/inferd build/release/bin/inferctl
+
+image: dist  ## The container image; DRIVERS=nvidia leaves Mesa out
+	$(IMAGE_BUILD) --file deploy/Containerfile --build-arg DRIVERS=$(DRIVERS) \
+	  --tag inferd:$(lastword $(shell build/release/bin/inferctl --version))$(if $(filter nvidia,$(DRIVERS)),-nvidia) build/dist
 
 dist-tests: build-all  ## The same with the C++ tests, to run them on a GPU host
 	cmake/dist.sh inferd-tests $(XZ_LEVEL) build/release/bin/* build/release/test/*
@@ -84,6 +94,9 @@ $(POCL):
 
 $(TOOLS):
 	$(call create_environment,tests/environment.yml)
+
+$(DEPLOY_TOOLS):
+	$(call create_environment,tests/deploy/environment.yml)
 
 $(PYTHON_PACKAGES): $(TOOLS)
 	$(TOOLS_BIN)/python -m pip install --quiet --root-user-action=ignore -r tests/requirements.txt

@@ -1,0 +1,163 @@
+#include "engine/onnx/ops/activation.h"
+
+#include <cmath>
+#include <numbers>
+#include <string_view>
+
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "engine/onnx/call.h"
+#include "engine/onnx/operators.h"
+
+namespace inferd::importer {
+namespace {
+
+// log(1 + exp(x)), which as written overflows from x = 89 on.
+Array Softplus(const Array& x) { return Max(x, 0) + Apply(Fn::kLog1p, Exp(-Abs(x))); }
+
+Array Elu(const Array& x, double alpha) { return Where(x < 0, Apply(Fn::kExpm1, x) * alpha, x); }
+
+Array HardSigmoid(const Array& x, double alpha, double beta) {
+  return Clamp(x * alpha + beta, 0, 1);
+}
+
+using X = const Array&;
+constexpr Activation kActivations[] = {
+    {"Affine", [](X x, double a, double b) { return x * a + b; }, 2, 1},
+    {"Celu", [](X x, double a, double) { return Where(x < 0, Apply(Fn::kExpm1, x / a) * a, x); }, 1,
+     1},
+    {"Elu", [](X x, double a, double) { return Elu(x, a); }, 1, 1},
+    {"HardSigmoid", HardSigmoid, 2, 0.2, 0.5},
+    {"HardSwish", [](X x, double, double) { return x * HardSigmoid(x, 1.0 / 6, 0.5); }},
+    {"LeakyRelu", [](X x, double a, double) { return Where(x < 0, x * a, x); }, 1, 0.01},
+    {"Mish", [](X x, double, double) { return x * Tanh(Softplus(x)); }},
+    {"QuickGelu", [](X x, double a, double) { return x * Sigmoid(x * a); }, 1, 1.702},
+    {"Relu", [](X x, double, double) { return Max(x, 0); }},
+    {"ScaledTanh", [](X x, double a, double b) { return Tanh(x * b) * a; }, 2, 1, 1},
+    {"Sigmoid", [](X x, double, double) { return Sigmoid(x); }},
+    {"Softplus", [](X x, double, double) { return Softplus(x); }},
+    {"Softsign", [](X x, double, double) { return x / (Abs(x) + 1); }},
+    {"Swish", [](X x, double a, double) { return x * Sigmoid(x * a); }, 1, 1},
+    {"Tanh", [](X x, double, double) { return Tanh(x); }},
+    {"ThresholdedRelu", [](X x, double a, double) { return Where(x > a, x, 0); }, 1, 1},
+};
+
+// The activation that the node is named for, as "Sigmoid" or "com.microsoft.QLinearSigmoid" is.
+Outputs Named(Call& c) {
+  const std::string_view op = absl::StripPrefix(c.node().op, "com.microsoft.");
+  Activation activation = *FindActivation(absl::StripPrefix(op, "QLinear"));
+  activation.alpha = c.Float("alpha", activation.alpha);
+  activation.beta = c.Float("beta", activation.beta);
+  return activation(c.input(0));
+}
+
+Outputs Selu(Call& c) {
+  const Array x = c.input(0);
+  const Array y = Elu(x.Wide(), c.Float("alpha", 1.67326319217681884765625));
+  return (y * c.Float("gamma", 1.05070102214813232421875)).Cast(x.dtype());
+}
+
+Outputs PRelu(Call& c) {
+  const Array x = c.input(0);
+  const Array slope = c.input(1);
+  const bool by_channel = c.opset() < 7 && slope.rank() == 1;
+  return Where(x < 0, x * (by_channel ? slope.Trailing(x.rank() - 2) : slope), x);
+}
+
+Outputs Shrink(Call& c) {
+  const Array x = c.input(0).Wide();
+  const double limit = c.Float("lambd", 0.5);
+  const double bias = c.Float("bias", 0);
+  return Where(x < -limit, x + bias, Where(x > limit, x - bias, 0)).Cast(c.input(0).dtype());
+}
+
+Array Gelu(const Array& input, bool approximate) {
+  const Array x = input.Wide();
+  const Array odd = approximate
+                        ? Tanh((x + x * x * x * 0.044715) * std::sqrt(2 * std::numbers::inv_pi))
+                        : Apply(Fn::kErf, x * (1 / std::numbers::sqrt2));
+  return (x * 0.5 * (odd + 1)).Cast(input.dtype());
+}
+
+Outputs StandardGelu(Call& c) {
+  return Gelu(c.input(0), c.Choice("approximate", {"none", "tanh"}) == "tanh");
+}
+
+template <bool kApproximate>
+Outputs BiasGelu(Call& c) {
+  return Gelu(AddIfGiven(c.input(0), c.optional(1)), kApproximate);
+}
+
+// Applies `rows`, which works on the last axis. Before opset 13 a row spans all axes from `axis`
+// on.
+Array OverRows(Call& c, int64_t opset, Array (*rows)(const Array&)) {
+  const Array x = c.input(0);
+  const std::optional<int> axis = x.Axis(c.Int("axis", opset < 13 ? 1 : -1));
+  if (!axis) return x;
+  if (opset >= 13) return rows(x.MoveAxis(*axis, -1)).MoveAxis(-1, *axis);
+  return rows(x.Reshape(Join({x.dims(0, *axis), {Product(x.dims(*axis))}}))).Reshape(x.shape());
+}
+
+Outputs Softmax(Call& c) {
+  // QLinearSoftmax, which comes here too, names its opset.
+  return OverRows(c, c.Int("opset", c.opset()), [](X x) { return x.Softmax(); });
+}
+
+Outputs LogSoftmax(Call& c) {
+  return OverRows(c, c.opset(), [](X x) {
+    const Array shifted = x.Wide() - x.Wide().Reduce(Fn::kMax, {-1}, true);
+    return (shifted - Log(Exp(shifted).Sum({-1}, true))).Cast(x.dtype());
+  });
+}
+
+Outputs Hardmax(Call& c) {
+  return OverRows(c, c.opset(), [](X x) {
+    return Equal(x.Positions(-1, DType::kI32), x.ArgExtreme(Fn::kMax, -1, true)).Cast(x.dtype());
+  });
+}
+
+constexpr Operator kOperators[] = {
+    {"Celu", Named},
+    {"Elu", Named},
+    {"Gelu", StandardGelu},
+    {"HardSigmoid", Named},
+    {"HardSwish", Named},
+    {"Hardmax", Hardmax},
+    {"LeakyRelu", Named},
+    {"LogSoftmax", LogSoftmax},
+    {"Mish", Named},
+    {"PRelu", PRelu},
+    {"Relu", Named},
+    {"Selu", Selu},
+    {"Shrink", Shrink},
+    {"Sigmoid", Named},
+    {"Softmax", Softmax},
+    {"Softplus", Named},
+    {"Softsign", Named},
+    {"Swish", Named},
+    {"Tanh", Named},
+    {"ThresholdedRelu", Named},
+    {"com.microsoft.BiasGelu", BiasGelu<false>},
+    {"com.microsoft.FastGelu", BiasGelu<true>},
+    {"com.microsoft.Gelu", BiasGelu<false>},
+    {"com.microsoft.QuickGelu", Named},
+};
+
+}  // namespace
+
+Array Activation::operator()(const Array& x) const {
+  // Narrow floats would round the parameters.
+  const bool widen = parameters > 0 && IsFloat(x.dtype());
+  return function(widen ? x.Wide() : x, alpha, beta).Cast(x.dtype());
+}
+
+const Activation* FindActivation(std::string_view name) {
+  for (const Activation& activation : kActivations) {
+    if (absl::EqualsIgnoreCase(activation.name, name)) return &activation;
+  }
+  return nullptr;
+}
+
+Family ActivationOperators() { return {"Activations", kOperators}; }
+
+}  // namespace inferd::importer

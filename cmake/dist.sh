@@ -30,6 +30,7 @@ strip --strip-unneeded "$stage"/bin/* "$stage"/lib/*
 # already look beside themselves.
 patchelf --force-rpath --set-rpath '$ORIGIN/../lib' "$stage"/bin/*
 
+cp LICENSE NOTICE "$stage"
 cp -r deploy/models "$stage/share/models"
 cp deploy/example/*.npy "$stage/share"
 

@@ -7,7 +7,6 @@
 #include <set>
 #include <utility>
 
-#include "absl/status/status.h"
 #include "engine/runtime/symbols.h"
 
 namespace inferd {
@@ -41,13 +40,8 @@ bool GuardsHold(const Graph& graph, std::span<const int64_t> symbols) {
 }
 
 std::optional<std::vector<int64_t>> SymbolsFor(const Program& program, std::span<const Dims> dims) {
-  std::optional<Symbols> symbols = Symbols::Bind(program, dims);
-  if (!symbols) return std::nullopt;
-  // Sizes that follow from the inputs' sizes are read; those that need data keep their examples.
-  Symbols::HostValues values;
-  const absl::Status read = symbols->ReadOnHost(program.stages.front(), {}, values);
-  if (!read.ok() && !absl::IsNotFound(read)) return std::nullopt;
-  if (!GuardsHold(program.graph, symbols->values())) return std::nullopt;
+  const std::optional<Symbols> symbols = Symbols::Foresee(program, dims);
+  if (!symbols || !GuardsHold(program.graph, symbols->values())) return std::nullopt;
   return std::vector(symbols->values().begin(), symbols->values().end());
 }
 

@@ -33,6 +33,15 @@ std::optional<Symbols> Symbols::Bind(const Program& program, std::span<const Dim
   return symbols;
 }
 
+std::optional<Symbols> Symbols::Foresee(const Program& program, std::span<const Dims> dims,
+                                        std::span<const Tensor> inputs) {
+  std::optional<Symbols> symbols = Bind(program, dims);
+  HostValues values;
+  // What goes wrong here goes wrong again in the run, which reports it.
+  if (symbols) symbols->ReadOnHost(program.stages.front(), inputs, values).IgnoreError();
+  return symbols;
+}
+
 absl::Status Symbols::Define(int symbol, int64_t value) {
   values_[symbol] = value;
   const std::vector<int>& order = program_->reads;
@@ -52,7 +61,8 @@ absl::Status Symbols::Define(int symbol, int64_t value) {
 }
 
 bool Symbols::Assume(std::span<const int64_t> reads) {
-  for (size_t i = 0; i < reads.size() && i < program_->reads.size(); ++i) {
+  if (needs_other_program_) return false;
+  for (size_t i = reads_.size(); i < reads.size() && i < program_->reads.size(); ++i) {
     if (!Define(program_->reads[i], reads[i]).ok()) return false;
   }
   return true;

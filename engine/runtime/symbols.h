@@ -21,6 +21,11 @@ class Symbols {
   // Nothing if the program is not for inputs of these sizes. It must outlive the result.
   static std::optional<Symbols> Bind(const Program& program, std::span<const Dims> dims);
 
+  // As Bind(), then reads what sizes the host can from `inputs`, which may be empty. The result may
+  // need another program.
+  static std::optional<Symbols> Foresee(const Program& program, std::span<const Dims> dims,
+                                        std::span<const Tensor> inputs = {});
+
   // Those not yet known have their examples.
   std::span<const int64_t> values() const { return values_; }
 
@@ -29,7 +34,7 @@ class Symbols {
   // would help, and Unimplemented inside a loop.
   absl::Status Define(int symbol, int64_t value);
 
-  // Whether the guards hold if the program's first reads give these values.
+  // Whether the guards hold if the program's first reads, where not yet made, give these values.
   bool Assume(std::span<const int64_t> reads);
 
   // What the outermost program has read so far, and whether the last of them broke a guard.

@@ -26,17 +26,14 @@ constexpr size_t kMostSaved = 8;  // Each lengthens the next load.
 
 bool Suits(const Variant& variant, const Need& need) {
   if (need.without_fp16 ? variant.program->options.fp16 : variant.is_fallback) return false;
-  std::optional<Symbols> symbols = Symbols::Bind(*variant.program, need.dims);
+  std::optional<Symbols> symbols = Symbols::Foresee(*variant.program, need.dims, need.inputs);
   return symbols && symbols->Assume(need.reads);
 }
 
 // If a guess is wrong about a size that the host can read, the reads up to that one.
 std::optional<std::vector<int64_t>> FindWrongGuess(const Program& program, const Need& need) {
-  std::optional<Symbols> symbols = Symbols::Bind(program, need.dims);
-  if (!symbols) return std::nullopt;
-  Symbols::HostValues values;
-  symbols->ReadOnHost(program.stages.front(), need.inputs, values).IgnoreError();
-  if (!symbols->needs_other_program() || symbols->reads().size() <= need.reads.size()) {
+  const std::optional<Symbols> symbols = Symbols::Foresee(program, need.dims, need.inputs);
+  if (!symbols || !symbols->needs_other_program() || symbols->reads().size() <= need.reads.size()) {
     return std::nullopt;
   }
   return symbols->reads();
@@ -56,7 +53,7 @@ absl::StatusOr<int64_t> Variant::BytesFor(std::span<const Dims> dims) const {
     const std::lock_guard lock(mutex_);
     if (const auto it = known_bytes_.find(key); it != known_bytes_.end()) return it->second;
   }
-  const std::optional<Symbols> symbols = Symbols::Bind(*program, dims);
+  const std::optional<Symbols> symbols = Symbols::Foresee(*program, dims);
   if (!symbols) return absl::InternalError("a program does not take the sizes it was built for");
   ABSL_ASSIGN_OR_RETURN(const int64_t bytes, RunBytes(*program, symbols->values()));
   constexpr size_t kMostKnown = 1024;

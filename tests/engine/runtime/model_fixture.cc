@@ -1,0 +1,125 @@
+#include "tests/engine/runtime/model_fixture.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <random>
+#include <system_error>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "engine/onnx/onnx_model.h"
+#include "tests/engine/runtime/model_text.h"
+#include "tests/support/evaluated_model.h"
+#include "tests/support/status.h"
+#include "tests/support/test_device.h"
+
+namespace inferd {
+
+const std::string_view kDenseModel = R"(
+  dense (float[batch, length, 32] x) => (float[batch, length, 256] y)
+  <float zero = {0}, float count = {8192}, float one = {1}, int64[2] shape = {32, 256}> {
+    steps = Range(zero, count, one)
+    waves = Sin(steps)
+    w = Reshape(waves, shape)
+    product = MatMul(x, w)
+    y = Relu(product)
+  })";
+
+const std::string_view kSqueezingModel = R"(
+  squeezing (float[batch, length, 32] x) => (float[n] y)
+  <float zero = {0}, float count = {8192}, float one = {1}, int64[2] shape = {32, 256},
+   int64[1] flat = {-1}> {
+    steps = Range(zero, count, one)
+    waves = Sin(steps)
+    w = Reshape(waves, shape)
+    product = MatMul(x, w)
+    squeezed = Squeeze(product)
+    turned = Transpose(squeezed)
+    y = Reshape(turned, flat)
+  })";
+
+ScratchFolder::ScratchFolder() {
+  std::string name = (std::filesystem::temp_directory_path() / "inferd-XXXXXX").string();
+  EXPECT_NE(mkdtemp(name.data()), nullptr);
+  path_ = name;
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+std::vector<std::filesystem::path> ScratchFolder::Files(std::string_view extension) const {
+  std::vector<std::filesystem::path> files;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(path_)) {
+    if (entry.path().extension() == extension) files.push_back(entry.path());
+  }
+  return files;
+}
+
+Tensor RandomFloats(const Dims& dims) {
+  std::vector<double> values(ElementCount(dims));
+  std::mt19937 random(values.size());
+  std::ranges::generate(values, [&] { return std::uniform_real_distribution(-1.0, 1.0)(random); });
+  return Tensor::FromDoubles(DType::kF32, dims, values);
+}
+
+std::vector<double> Values(const Tensor& tensor) {
+  std::vector<double> values(tensor.size());
+  for (int64_t i = 0; i < tensor.size(); ++i) values[i] = tensor.DoubleAt(i);
+  return values;
+}
+
+absl::StatusOr<std::vector<Tensor>> Infer(Session& session, const std::vector<Tensor>& inputs,
+                                          absl::Duration patience) {
+  std::vector<Dims> dims;
+  for (const Tensor& input : inputs) dims.push_back(input.dims);
+  ABSL_ASSIGN_OR_RETURN(const auto places, session.Stage(dims));
+  for (size_t i = 0; i < inputs.size(); ++i) std::ranges::copy(inputs[i].bytes, places[i].begin());
+  ABSL_ASSIGN_OR_RETURN(std::vector<Tensor> outputs, session.Run(absl::Now() + patience));
+  for (Tensor& output : outputs) {
+    output =
+        Tensor::FromBytes(output.dtype, output.dims, {output.bytes.begin(), output.bytes.end()});
+  }
+  return outputs;
+}
+
+void ModelFixture::Restart(bool pretend_gpu) {
+  accelerator_ = nullptr;
+  auto device = std::make_unique<FaultyDevice>(OpenTestDevice());
+  device_ = device.get();
+  device_->mutable_info().is_cpu = !pretend_gpu;
+  const Accelerator::Options options{
+      .cache_dir = cache_dir_, .unit = MatrixUnit::kFma, .warn = [this](std::string_view text) {
+        warnings_.emplace_back(text);
+      }};
+  ASSERT_OK_AND_ASSIGN(accelerator_, Accelerator::Create(std::move(device), options));
+}
+
+void ModelFixture::Write(std::string_view graph) { WriteModel(graph, file_); }
+
+absl::StatusOr<std::unique_ptr<Model>> ModelFixture::Load(const ModelOptions& options) {
+  return Model::Load(file_, accelerator_.get(), options);
+}
+
+void ModelFixture::ExpectRight(Session& session, const std::vector<Tensor>& inputs,
+                               double tolerance) {
+  ASSERT_OK_AND_ASSIGN(std::unique_ptr<OnnxModel> onnx, OnnxModel::Load(file_));
+  ASSERT_OK_AND_ASSIGN(EvaluatedModel reference, EvaluatedModel::Create(std::move(onnx)));
+  ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> expected, reference.Run(inputs));
+  ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> outputs, Infer(session, inputs));
+  ASSERT_EQ(outputs.size(), expected.size());
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    ASSERT_EQ(outputs[k].dims, expected[k].dims);
+    double error = 0;
+    double norm = 0;
+    for (int64_t i = 0; i < outputs[k].size(); ++i) {
+      error = std::hypot(error, outputs[k].DoubleAt(i) - expected[k].DoubleAt(i));
+      norm = std::hypot(norm, expected[k].DoubleAt(i));
+    }
+    EXPECT_LE(error, tolerance * norm) << "output " << k;
+  }
+}
+
+}  // namespace inferd

@@ -3,11 +3,16 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <fstream>
+#include <functional>
 #include <random>
 #include <system_error>
+#include <tuple>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -34,8 +39,8 @@ std::string Digest(std::string_view bytes) {
   return absl::StrFormat("%016x%016x", hash.high64, hash.low64);
 }
 
-DiskCache::DiskCache(const std::filesystem::path& folder, std::string_view scope)
-    : folder_(folder.empty() ? folder : folder / Digest(scope)) {}
+DiskCache::DiskCache(const std::filesystem::path& folder, std::string_view scope, int64_t max_bytes)
+    : folder_(folder.empty() ? folder : folder / Digest(scope)), max_bytes_(max_bytes) {}
 
 std::optional<std::string> DiskCache::Get(std::string_view kind, std::string_view key) const {
   if (!enabled()) return std::nullopt;
@@ -62,6 +67,10 @@ absl::Status DiskCache::Put(std::string_view kind, std::string_view key,
   std::error_code error;
   std::filesystem::create_directories(folder_, error);
   if (error) return failure(error);
+  if ((bytes_until_trim_ -= std::ssize(value)) < 0) {
+    bytes_until_trim_ = max_bytes_ / 16;
+    Trim();
+  }
 
   // Process ids would not do: containers that share a volume have the same ones.
   std::random_device random;
@@ -80,6 +89,25 @@ absl::Status DiskCache::Put(std::string_view kind, std::string_view key,
   const absl::Status status = failure(error);
   std::filesystem::remove(draft, error);
   return status;
+}
+
+// Drafts that a killed process left behind leave in their turn, like any entry.
+void DiskCache::Trim() const {
+  namespace fs = std::filesystem;
+  std::vector<std::tuple<fs::file_time_type, uintmax_t, fs::path>> files;
+  std::error_code error;
+  for (fs::directory_iterator it(folder_, error); !error && it != fs::end(it);
+       it.increment(error)) {
+    std::error_code gone;
+    const uintmax_t size = it->file_size(gone);
+    if (!gone) files.emplace_back(it->last_write_time(gone), size, it->path());
+  }
+  std::ranges::sort(files, std::greater());
+  uintmax_t total = 0;
+  for (const auto& [time, size, path] : files) {
+    total += size;
+    if (std::cmp_greater(total, max_bytes_)) fs::remove(path, error);
+  }
 }
 
 }  // namespace inferd

@@ -1,6 +1,8 @@
 #ifndef INFERD_ENGINE_RUNTIME_DISK_CACHE_H_
 #define INFERD_ENGINE_RUNTIME_DISK_CACHE_H_
 
+#include <atomic>
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -18,8 +20,9 @@ std::string Digest(std::string_view bytes);
 class DiskCache {
  public:
   // Caches with different scopes do not see each other's entries. With an empty `folder` nothing is
-  // kept.
-  DiskCache(const std::filesystem::path& folder, std::string_view scope);
+  // kept. Once a scope has about `max_bytes`, its oldest entries make way.
+  DiskCache(const std::filesystem::path& folder, std::string_view scope,
+            int64_t max_bytes = int64_t{2} << 30);
 
   // `kind` is a word that ends the entry's file name.
   std::optional<std::string> Get(std::string_view kind, std::string_view key) const;
@@ -28,7 +31,11 @@ class DiskCache {
   bool enabled() const { return !folder_.empty(); }
 
  private:
-  std::filesystem::path folder_;
+  void Trim() const;
+
+  const std::filesystem::path folder_;
+  const int64_t max_bytes_;
+  mutable std::atomic<int64_t> bytes_until_trim_ = 0;
 };
 
 }  // namespace inferd

@@ -62,6 +62,14 @@ TEST_F(DiskCacheTest, ReadersSeeWholeEntriesWhileWritersRace) {
   EXPECT_THAT(folder_.Files(".tmp"), testing::IsEmpty());
 }
 
+TEST_F(DiskCacheTest, StaysNearItsLimit) {
+  const DiskCache small(folder_.path(), "small", /*max_bytes=*/10'000);
+  for (int i = 0; i < 50; ++i)
+    ASSERT_OK(small.Put("kind", std::to_string(i), std::string(968, 'a')));
+  EXPECT_THAT(folder_.Files(".kind"), testing::SizeIs(11));
+  EXPECT_NE(small.Get("kind", "49"), std::nullopt);
+}
+
 TEST_F(DiskCacheTest, SaysWhyItCannotWrite) {
   std::ofstream(folder_.path() / "file") << "not a folder";
   EXPECT_ERROR(DiskCache(folder_.path() / "file", "scope").Put("kind", "key", "value"),

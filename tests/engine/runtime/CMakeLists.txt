@@ -9,5 +9,5 @@ inferd_test(runtime_test PER_BACKEND
   SOURCES
     commands_test.cc disk_cache_test.cc fault_test.cc interpreter_test.cc memory_plan_test.cc
     model_fixture.cc model_test.cc model_text.cc tuner_test.cc
-  DEPS inferd_commands inferd_run_graph nlohmann_json::nlohmann_json ONNX::onnx ONNX::onnx_proto
-    protobuf::libprotobuf)
+  DEPS inferd_commands inferd_evaluated_model inferd_run_graph nlohmann_json::nlohmann_json
+    ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)

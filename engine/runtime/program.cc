@@ -27,6 +27,11 @@ std::vector<bool> FindHostValues(const Graph& graph, bool inputs_on_host) {
   return on_host;
 }
 
+bool IsAlwaysEmpty(const Step& step) {
+  const auto is_empty = [](const Stored& output) { return output.node->size() == Expr(0); };
+  return step.kind != Step::kRuntime && std::ranges::all_of(step.outputs, is_empty);
+}
+
 // Turns a program's schedule into its slots, tasks and stages.
 class Planner {
  public:
@@ -63,6 +68,8 @@ class Planner {
     for (const Step* step : NeededSteps()) {
       if (IsHostRead(*step)) {
         AddHostRead(step->anchor);
+      } else if (IsAlwaysEmpty(*step)) {
+        for (const Stored& output : step->outputs) Define(output);
       } else {
         ABSL_RETURN_IF_ERROR(AddTask(*step));
       }
@@ -90,7 +97,7 @@ class Planner {
       const auto is_wanted = [&](const Stored& output) { return wanted[output.node->id]; };
       if (step->kind != Step::kRuntime && std::ranges::none_of(step->outputs, is_wanted)) continue;
       steps.push_back(&*step);
-      if (IsHostRead(*step)) continue;
+      if (IsHostRead(*step) || IsAlwaysEmpty(*step)) continue;
       for (const Stored& input : step->inputs) wanted[input.node->id] = true;
     }
     std::ranges::reverse(steps);

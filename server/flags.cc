@@ -330,7 +330,7 @@ void AddCommands(CLI::App& app, Flags& flags, Pending& pending) {
     subcommand->footer("It also takes the flags under Devices in `inferd --help`.");
     subcommand->fallthrough()->callback([&flags, command] { flags.command = command; });
     if (command != Flags::kDevices) {
-      subcommand->add_option("MODEL", pending.sources, "An ONNX file, or a repository")->take_all();
+      subcommand->add_option("PATH", pending.sources, "An ONNX file, or a repository")->take_all();
     }
     return Section(subcommand, "Options");
   };

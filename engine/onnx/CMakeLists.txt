@@ -43,6 +43,7 @@ inferd_library(inferd_onnx
     ops/signal.cc
     ops/slicing.cc
     ops/standard_function.cc
+    ops/text.cc
     ops/window.cc
   DEPS inferd_graph absl::flat_hash_map
   PRIVATE_DEPS ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf utf8_range::utf8_validity

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <initializer_list>
 #include <limits>
 #include <numeric>
 #include <optional>
@@ -30,6 +31,13 @@ std::string Describe(GraphBuilder& builder, const Shape& shape) {
     absl::StrAppend(out, builder.sizes().Example(size));
   };
   return absl::StrCat("[", absl::StrJoin(shape, ", ", example), "]");
+}
+
+Array Map(Fn fn, std::initializer_list<Array> operands) {
+  GraphBuilder& builder = operands.begin()->builder();
+  Shape shape;
+  for (const Array& x : operands) shape = BroadcastShapes(builder, shape, x.shape());
+  return {builder, builder.Map(fn, Values(operands))};
 }
 
 }  // namespace
@@ -103,6 +111,7 @@ Array Array::MoveAxis(int from, int to) const {
 }
 
 Array Array::Broadcast(Shape shape) const {
+  BroadcastShapes(*builder_, value_->shape, shape);
   return Wrap(builder_->Broadcast(value_, std::move(shape)));
 }
 
@@ -189,7 +198,7 @@ Array Array::Sum(const Axes& axes, bool keep_dims) const {
 Array Array::Mean(const Axes& axes, bool keep_dims) const {
   Expr count = 1;
   for (const int axis : axes) count = count * dim(axis);
-  return ((IsFloat(dtype()) ? Wide() : *this).Sum(axes, keep_dims) / count).Cast(dtype());
+  return (WideIfFloat().Sum(axes, keep_dims) / count).Cast(dtype());
 }
 
 Array Array::Scan(Fn fn, int axis) const {
@@ -201,7 +210,7 @@ Array Array::Softmax() const { return Axis(-1) ? Wrap(builder_->Softmax(value_))
 
 Array Array::ArgExtreme(Fn fn, int axis, bool keep_dims, bool last) const {
   // A narrow float is rounded when stored, and would then differ from its unrounded self.
-  const Array x = IsFloat(dtype()) ? Wide() : *this;
+  const Array x = WideIfFloat();
   Array hit = Equal(x, x.Reduce(fn, {axis}, true));
   if (IsFloat(dtype())) hit = hit | Apply(Fn::kIsNan, x);
   return Where(hit, Positions(axis, DType::kI32), last ? 0 : dim(axis) - 1)
@@ -226,16 +235,12 @@ Array Arange(GraphBuilder& builder, const Expr& count, DType dtype) {
   return Iota(builder, {count}, Expr::Variable(0, count), dtype);
 }
 
-Array Apply(Fn fn, const Array& x) { return {x.builder(), x.builder().Map(fn, {x.value()})}; }
+Array Apply(Fn fn, const Array& x) { return Map(fn, {x}); }
 
-Array Apply(Fn fn, const Array& a, const Operand& b) {
-  return {a.builder(), a.builder().Map(fn, {a.value(), b.Like(a).value()})};
-}
+Array Apply(Fn fn, const Array& a, const Operand& b) { return Map(fn, {a, b.Like(a)}); }
 
 Array Where(const Array& condition, const Array& if_true, const Operand& if_false) {
-  GraphBuilder& builder = condition.builder();
-  return {builder, builder.Map(Fn::kSelect, {condition.value(), if_true.value(),
-                                             if_false.Like(if_true).value()})};
+  return Map(Fn::kSelect, {condition, if_true, if_false.Like(if_true)});
 }
 
 Array Clamp(const Array& x, const Operand& low, const Operand& high) {
@@ -295,21 +300,24 @@ Array MatMul(const Array& a, const Array& b) {
                                b.rank() == 1 ? Shape() : right.dims(-2, -1)}));
 }
 
+// Unlike the builder's own broadcasting, this leaves a guard on the sizes that differ when it
+// fails, from which a guess can be repaired.
 Shape BroadcastShapes(GraphBuilder& builder, const Shape& a, const Shape& b) {
-  if (a.size() < b.size()) return BroadcastShapes(builder, b, a);
+  const bool swap = a.size() < b.size();
+  const Shape& other = swap ? a : b;
   Sizes& sizes = builder.sizes();
-  Shape result = a;
-  for (size_t i = 0; i < b.size(); ++i) {
-    Expr& size = result[a.size() - b.size() + i];
+  Shape result = swap ? b : a;
+  for (size_t i = 0; i < other.size(); ++i) {
+    Expr& size = result[result.size() - other.size() + i];
     // In this order, a size that only happens to be 1 in the example gets no guard on that.
-    if (b[i] == 1) continue;
+    if (other[i] == 1) continue;
     if (size == 1) {
-      size = b[i];
-    } else if (sizes.Equal(size, b[i])) {
-      if (b[i].AsConstant()) size = b[i];
+      size = other[i];
+    } else if (sizes.Equal(size, other[i])) {
+      if (other[i].AsConstant()) size = other[i];
     } else if (sizes.Equal(size, 1)) {
-      size = b[i];
-    } else if (!sizes.Equal(b[i], 1)) {
+      size = other[i];
+    } else if (!sizes.Equal(other[i], 1)) {
       builder.Fail(absl::InvalidArgumentError(absl::StrCat(
           "shapes ", Describe(builder, a), " and ", Describe(builder, b), " do not broadcast")));
     }

@@ -64,6 +64,7 @@ class Array {
 
   // In fp32 unless it is fp64: for statistics, whose sums could overflow a narrow type.
   Array Wide() const;
+  Array WideIfFloat() const { return IsFloat(dtype()) ? Wide() : *this; }
 
   Array View(Shape shape, Index index, Index conditions = {}, const Array& fill = {}) const;
   Array Reshape(Shape shape) const;

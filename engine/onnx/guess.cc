@@ -83,7 +83,9 @@ class Guess {
   // Changes one size so that one of the inequalities among `guards` becomes an equality.
   bool Repair(std::span<const Guard> guards) {
     for (const Guard& guard : guards) {
-      if (guard.kind != Guard::kNonZero) continue;
+      const auto is_input = [&](int symbol) { return symbol < std::ssize(values_); };
+      if (guard.kind != Guard::kNonZero || !std::ranges::all_of(guard.value.Symbols(), is_input))
+        continue;
       for (int symbol = static_cast<int>(values_.size()) - 1; symbol >= 0; --symbol) {
         if (repaired_[groups_[symbol]] || !guard.value.HasSymbol(symbol)) continue;
         if (const std::optional<int64_t> root = Solve(guard.value, groups_[symbol])) {
@@ -132,7 +134,8 @@ bool MayDependOnSizes(const Lowered& failure) {
   const auto branches = [](const Guard& guard) {
     return guard.kind != Guard::kNonNegative && !EquatesSymbols(guard);
   };
-  return failure.failed_node_guards < failure.guards.size() ||
+  return !std::ranges::all_of(std::span(failure.guards).subspan(failure.failed_node_guards),
+                              EquatesSymbols) ||
          std::ranges::any_of(failure.guards, branches);
 }
 
@@ -150,14 +153,11 @@ absl::StatusOr<Graph> LowerWithGuessedSizes(const ModelDef& model) {
           absl::IsUnimplemented(lowered.graph.status())) {
         return std::move(lowered.graph);
       }
-      if (lowered.graph.ok()) {
-        if (!partial) partial = *std::move(lowered.graph);
-        break;
-      }
       first_error.Update(lowered.graph.status());
+      if (lowered.graph.ok() && !partial) partial = *std::move(lowered.graph);
       broken = broken && !MayDependOnSizes(lowered);
       const auto guards = std::span(lowered.guards).subspan(lowered.failed_node_guards);
-      if (lowered.reads > 0 || !guess.Repair(guards)) break;
+      if (!guess.Repair(guards)) break;
     }
   }
   if (partial) return *std::move(partial);

@@ -66,7 +66,9 @@ std::vector<int> LinearSymbols(const Guard& guard) {
   return symbols;
 }
 
-// Gives one symbol to sizes that `guards` equate, and a constant to those that they fix.
+// Gives one symbol to sizes that `guards` equate, and a constant to those that they fix. First axes
+// that are equal in the example get one symbol too: that is the batch, and the proof about its rows
+// needs to know so even if no node compares them.
 InputShapes MergeSymbols(const InputShapes& inputs, std::span<const Guard> guards) {
   // Disjoint sets. The extra member stands for the constants.
   const int fixed = static_cast<int>(inputs.examples.size());
@@ -75,13 +77,21 @@ InputShapes MergeSymbols(const InputShapes& inputs, std::span<const Guard> guard
     while (parents[symbol] != symbol) symbol = parents[symbol] = parents[parents[symbol]];
     return symbol;
   };
+  const auto unite = [&](int a, int b) {
+    const auto [low, high] = std::minmax({root(a), root(b)});
+    parents[low] = high;
+  };
+  absl::flat_hash_map<int64_t, int> first_axes;  // By their examples.
+  for (const Shape& shape : inputs.shapes) {
+    if (shape.empty() || shape[0].AsConstant()) continue;
+    const int symbol = shape[0].terms()[0].factors[0].id;
+    unite(symbol, first_axes.emplace(inputs.examples[symbol], symbol).first->second);
+  }
   for (const Guard& guard : guards) {
     const std::vector<int> symbols = LinearSymbols(guard);
     if (symbols.empty() || std::ranges::max(symbols) >= fixed) continue;
-    if (symbols.size() != 1 && !EquatesSymbols(guard)) continue;
-    const int a = root(symbols[0]);
-    const int b = symbols.size() == 1 ? fixed : root(symbols[1]);
-    parents[std::min(a, b)] = std::max(a, b);
+    if (symbols.size() == 1) unite(symbols[0], fixed);
+    if (EquatesSymbols(guard)) unite(symbols[0], symbols[1]);
   }
 
   InputShapes merged = {.shapes = inputs.shapes};
@@ -132,10 +142,10 @@ Lowered LowerOnce(const ModelDef& model, const InputShapes& shapes,
 
   Lowered lowered = {.reads = lowering.reader.reads()};
   if (absl::Status error = builder.TakeError(); !error.ok()) {
+    lowered.guards = sizes.guards;
+    lowered.failed_node_guards = std::min(lowering.guards_before_node, sizes.guards.size());
     if (!lowering.reader.guessed()) {
       lowered.graph = std::move(error);
-      lowered.guards = sizes.guards;
-      lowered.failed_node_guards = std::min(lowering.guards_before_node, sizes.guards.size());
       return lowered;
     }
     lowered.is_partial = true;
@@ -167,7 +177,8 @@ Lowered Lower(const ModelDef& model, const Example& example) {
     Lowered again = LowerOnce(model, merged, example.read_sizes);
     // Example::read_sizes goes by position, so merging must leave the reads as they are.
     if (!again.graph.ok() || again.reads != lowered.reads) break;
-    lowered = std::move(again);
+    lowered.graph = std::move(again.graph);
+    lowered.is_partial = again.is_partial;
     shapes = std::move(merged);
   }
   return lowered;

@@ -17,8 +17,9 @@ struct Lowered {
   bool is_partial = false;  // The graph ends at a guessed read.
   int reads = 0;
 
-  // After an error, the guards on the way to it. Those from `failed_node_guards` on are the last
-  // node's. Their first symbols are the varying sizes of the inputs, in order, leaving out zeros.
+  // After an error or a partial graph, the guards on the way to the failure. Those from
+  // `failed_node_guards` on are the last node's. Their first symbols are the varying sizes of the
+  // inputs, in order and leaving out zeros.
   std::vector<Guard> guards;
   size_t failed_node_guards = 0;
 };

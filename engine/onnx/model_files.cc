@@ -16,6 +16,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
@@ -74,9 +75,12 @@ bool Transfer(int64_t size, Step step) {
 std::shared_ptr<const Snapshot> MapCopy(int source, int64_t size, int copy) {
   if (copy < 0) return nullptr;
   const absl::Cleanup close_copy = [copy] { close(copy); };
-  if (!Transfer(size, [&](off_t at) { return sendfile(copy, source, &at, size - at); })) {
-    return nullptr;
-  }
+  // The first call shares the blocks where the file system can, but cannot cross file systems.
+  const auto step = [&](off_t at) {
+    const ssize_t moved = copy_file_range(source, &at, copy, nullptr, size - at, 0);
+    return moved > 0 ? moved : sendfile(copy, source, &at, size - at);
+  };
+  if (!Transfer(size, step)) return nullptr;
   void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, copy, 0);
   return start == MAP_FAILED ? nullptr : std::make_shared<MappedSnapshot>(start, size);
 }

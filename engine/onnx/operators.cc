@@ -36,6 +36,7 @@ std::vector<Family> Families() {
           SequenceOperators(),
           SelectionOperators(),
           QuantizationOperators(),
+          TextOperators(),
           StandardFunctionOperators()};
 }
 

@@ -51,6 +51,7 @@ Family ShapeOperators();
 Family SignalOperators();
 Family SlicingOperators();
 Family StandardFunctionOperators();
+Family TextOperators();
 
 }  // namespace inferd::importer
 

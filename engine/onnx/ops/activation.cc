@@ -1,7 +1,10 @@
 #include "engine/onnx/ops/activation.h"
 
 #include <cmath>
+#include <cstdint>
 #include <numbers>
+#include <optional>
+#include <span>
 #include <string_view>
 
 #include "absl/strings/match.h"
@@ -50,6 +53,25 @@ Outputs Named(Call& c) {
   activation.beta = c.Float("beta", activation.beta);
   return activation(c.input(0));
 }
+
+// What onnxruntime makes of Conv or Gemm and the activation after it.
+Array ActivateFused(Call& c, const Array& x, std::span<const double> parameters) {
+  const std::string_view name = c.String("activation");
+  if (name == "Clip" && parameters.size() == 2) return Clamp(x, parameters[0], parameters[1]);
+  const Activation* found = FindActivation(name);
+  if (found == nullptr) return name.empty() ? x : c.Unsupported(Quote(name));
+  Activation activation = *found;
+  activation.alpha = parameters.empty() ? c.Float("activation_alpha", found->alpha) : parameters[0];
+  activation.beta = parameters.size() < 2 ? c.Float("activation_beta", found->beta) : parameters[1];
+  return activation(x);
+}
+
+Outputs FusedConv(Call& c) {
+  return ActivateFused(c, AddIfGiven(c.LowerOn("Conv", c.items()), c.optional(3)),
+                       c.Floats("activation_params"));
+}
+
+Outputs FusedGemm(Call& c) { return ActivateFused(c, c.LowerOn("Gemm", c.items()), {}); }
 
 Outputs Selu(Call& c) {
   const Array x = c.input(0);
@@ -139,6 +161,8 @@ constexpr Operator kOperators[] = {
     {"ThresholdedRelu", Named},
     {"com.microsoft.BiasGelu", BiasGelu<false>},
     {"com.microsoft.FastGelu", BiasGelu<true>},
+    {"com.microsoft.FusedConv", FusedConv},
+    {"com.microsoft.FusedGemm", FusedGemm},
     {"com.microsoft.Gelu", BiasGelu<false>},
     {"com.microsoft.QuickGelu", Named},
 };
@@ -147,8 +171,7 @@ constexpr Operator kOperators[] = {
 
 Array Activation::operator()(const Array& x) const {
   // Narrow floats would round the parameters.
-  const bool widen = parameters > 0 && IsFloat(x.dtype());
-  return function(widen ? x.Wide() : x, alpha, beta).Cast(x.dtype());
+  return function(parameters > 0 ? x.WideIfFloat() : x, alpha, beta).Cast(x.dtype());
 }
 
 const Activation* FindActivation(std::string_view name) {

@@ -31,8 +31,9 @@ Array Convolve(const Array& x, const Array& w, const Window& window, int64_t gro
   const Expr depth = w.dim(1);
   const Expr filters = FloorDiv(w.dim(0), groups);
   if (depth == 1 && groups > 1) {
-    const Array taps = window.UnfoldChannels(x, {}, filters) * w.At(1, 0);
-    const Array y = taps.Sum(window.kernel_axes());
+    const Array taps =
+        window.UnfoldChannels(x, {}, filters).WideIfFloat() * w.At(1, 0).WideIfFloat();
+    const Array y = taps.Sum(window.kernel_axes()).Cast(x.dtype());
     return y.Reshape(Join({y.dims(0, -1), {groups, filters}})).MoveAxis(-2, 0);
   }
   const Shape shape = Join({{groups, x.dim(0)}, window.places(), window.kernel(), {depth}});
@@ -55,6 +56,24 @@ Outputs Conv(Call& c) {
   }
   const std::optional<Window> window = Window::OverImage(c, x.dims(2), w.dims(2));
   return window ? JoinGroups(c, Convolve(x, w, *window, groups)).MoveAxis(-1, 1) : x;
+}
+
+Outputs CausalConvWithState(Call& c) {
+  const Array x = c.input(0);
+  const Array w = c.input(1);
+  if (x.rank() != 3 || w.rank() != 3 || !c.sizes().Equal(w.dim(0), x.dim(1)) ||
+      !c.sizes().Equal(w.dim(1), 1) || c.sizes().Less(w.size(), 1)) {
+    return c.Fail("cannot convolve ", x.ToString(), " with ", w.ToString());
+  }
+  const Expr kept = w.dim(2) - 1;
+  const Array padded = c.optional(3) ? Concat(c.input(3).Reshape(x.ShapeWith(2, kept)), x, 2)
+                                     : x.Pad(2, kept, x.dim(2) + kept);
+  const Window window = {{{.image = padded.dim(2), .places = x.dim(2), .kernel = w.dim(2)}}};
+  Array y = JoinGroups(c, Convolve(padded, w, window, c.sizes().Pin(x.dim(1))));
+  if (c.Choice("activation", {"none", "silu", "swish"}) != "none") {
+    y = (y.Wide() * Sigmoid(y.Wide())).Cast(x.dtype());
+  }
+  return {y.MoveAxis(-1, 1), padded.Slice(2, x.dim(2), kept)};
 }
 
 // Write a padded output position as cell * stride + phase. Then only the taps phase + j * stride
@@ -136,8 +155,10 @@ Outputs Col2Im(Call& c) {
       .Sum(window->kernel_axes());
 }
 
-constexpr Operator kOperators[] = {
-    {"Col2Im", Col2Im}, {"Conv", Conv}, {"ConvTranspose", ConvTranspose}};
+constexpr Operator kOperators[] = {{"CausalConvWithState", CausalConvWithState},
+                                   {"Col2Im", Col2Im},
+                                   {"Conv", Conv},
+                                   {"ConvTranspose", ConvTranspose}};
 
 }  // namespace
 

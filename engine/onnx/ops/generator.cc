@@ -104,8 +104,10 @@ Array Uniform(Call& c, const Shape& shape, int draw = 0) {
     z = fold(z, 30) * word(0xBF58476D1CE4E5B9);
     return fold(fold(z, 27) * word(0x94D049BB133111EB), 31);
   };
-  const uint64_t node = c.Has("seed") ? std::bit_cast<uint64_t>(c.Float("seed"))
-                                      : static_cast<uint64_t>(c.scope().lowering().nodes);
+  auto node = static_cast<uint64_t>(c.scope().lowering().nodes);
+  if (c.Has("seed")) {
+    node = c.node().op == "Dropout" ? c.Int("seed") : std::bit_cast<uint64_t>(c.Float("seed"));
+  }
   const Array position = Iota(c.builder(), shape, Flatten(Coords(shape), shape) + 1, DType::kU64);
   const Array bits = mix(position * word(0x9E3779B97F4A7C15) + mix(word(2 * node + draw)));
   return (Apply(Fn::kShiftRight, bits, 41).Cast(DType::kF32) + 0.5) * 0x1p-23;

@@ -45,7 +45,7 @@ Outputs MaxPool(Call& c) {
   const std::optional<Window> window = PoolingWindow(c);
   if (!window) return x;
   Array taps = window->UnfoldChannels(x, x.Lowest());
-  if (c.Wants(1) && IsFloat(x.dtype())) taps = taps.Wide();  // As in ArgExtreme().
+  if (c.Wants(1)) taps = taps.WideIfFloat();  // As in ArgExtreme().
   const Array maxima = taps.Reduce(Fn::kMax, window->kernel_axes());
   const Array y = maxima.Cast(x.dtype()).MoveAxis(-1, 1);
   if (!c.Wants(1)) return y;

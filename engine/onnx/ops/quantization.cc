@@ -1,6 +1,8 @@
 // Quantised tensors. Integer products are exact, in int32. Quantising divides, rather than
 // multiplying by a reciprocal, and rounds half to even.
 
+#include "engine/onnx/ops/quantization.h"
+
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -18,10 +20,6 @@ namespace {
 Array Quantize(const Array& scaled, const Array& zero_point, DType dtype) {
   const Array rounded = Apply(Fn::kRound, scaled);
   return (zero_point ? rounded + zero_point.Cast(scaled.dtype()) : rounded).Cast(dtype);
-}
-
-Array Dequantize(const Array& x, const Array& scale, const Array& zero_point) {
-  return (zero_point ? x.Wide() - zero_point.Wide() : x.Wide()) * scale.Wide();
 }
 
 // A scale or zero point with one value, or one for each position on the axis that has `after` more
@@ -74,8 +72,8 @@ Outputs DequantizeLinear(Call& c) {
       .Cast(c.Type("output_dtype", c.input(1).dtype()));
 }
 
-Outputs DynamicQuantizeLinear(Call& c) {
-  const Array x = c.input(0).Wide();
+// Bytes, their scale and their zero point.
+std::vector<Array> QuantizeByRange(const Array& x) {
   const Axes all = AxisRange(0, x.rank());
   const Array low = Min(x.Reduce(Fn::kMin, all), 0);
   const Array range = Max(x.Reduce(Fn::kMax, all), 0) - low;
@@ -83,6 +81,8 @@ Outputs DynamicQuantizeLinear(Call& c) {
   const Array zero_point = Quantize(-low / scale, {}, DType::kU8);
   return {Quantize(x / scale, zero_point, DType::kU8), scale, zero_point};
 }
+
+Outputs DynamicQuantizeLinear(Call& c) { return QuantizeByRange(c.input(0).Wide()); }
 
 Array Centred(const Array& x, const Array& zero_point, int after) {
   const Array wide = x.Cast(DType::kI32);
@@ -202,6 +202,28 @@ Outputs MatMulNBits(Call& c) {
   return AddIfGiven(MatMul(a, b.MoveAxis(0, 1)), c.optional(5));
 }
 
+Outputs GatherBlockQuantized(Call& c) {
+  // Types of four bits come unpacked; bytes hold their fields along the last axis.
+  const bool packed = !c.item(0).is_4_bit;
+  const int64_t bits = c.Int("bits", 4);
+  if (bits != 2 && bits != 4 && bits != 8) return c.Unsupported("other than 2, 4 or 8 bits");
+  const auto unpack = [&](const Array& x) {
+    return packed ? UnpackBits(x, static_cast<int>(bits)) : x;
+  };
+  const Array table = unpack(c.input(0));
+  const Array scales = c.input(2);
+  const std::optional<int> axis = table.Axis(c.Int("quantize_axis", 1));
+  const std::optional<int> rows = table.Axis(c.Int("gather_axis", 0));
+  if (!axis || !rows) return table;
+  const Array zero_points = c.optional(3) ? unpack(c.input(3)).Pad(-1, 0, scales.dim(-1))
+                                          : table.Scalar(packed ? 1 << (bits - 1) : 0);
+  const auto taken = [&](const Array& x) { return x.Take(*rows, c.input(1)); };
+  const auto spread = [&](const Array& x) {
+    return taken(PerBlock(x, table, *axis, c.Positive("block_size", 128)));
+  };
+  return Dequantize(taken(table), spread(scales), spread(zero_points)).Cast(scales.dtype());
+}
+
 constexpr Operator kOperators[] = {
     {"ConvInteger", ConvInteger},
     {"DequantizeLinear", DequantizeLinear, "Also from int4 and uint4, inside a graph."},
@@ -213,6 +235,7 @@ constexpr Operator kOperators[] = {
     {"QuantizeLinear", QuantizeLinear},
     {"com.microsoft.DequantizeLinear", DequantizeLinear},
     {"com.microsoft.DynamicQuantizeMatMul", DynamicQuantizeMatMul},
+    {"com.microsoft.GatherBlockQuantized", GatherBlockQuantized},
     {"com.microsoft.MatMulIntegerToFloat", MatMulIntegerToFloat},
     {"com.microsoft.MatMulNBits", MatMulNBits,
      "2, 4 or 8 bits, and not with g_idx. Computes in the input's type, whatever accuracy_level "
@@ -230,6 +253,15 @@ constexpr Operator kOperators[] = {
 };
 
 }  // namespace
+
+Array Dequantize(const Array& x, const Array& scale, const Array& zero_point) {
+  return (zero_point ? x.Wide() - zero_point.Wide() : x.Wide()) * scale.Wide();
+}
+
+Array RoundToBytes(const Array& x) {
+  const std::vector<Array> parts = QuantizeByRange(x);
+  return Dequantize(parts[0], parts[1], parts[2]);
+}
 
 Family QuantizationOperators() { return {"Quantization", kOperators}; }
 

@@ -14,6 +14,7 @@
 #include "engine/onnx/loop_builder.h"
 #include "engine/onnx/operators.h"
 #include "engine/onnx/ops/activation.h"
+#include "engine/onnx/ops/quantization.h"
 
 namespace inferd::importer {
 namespace {
@@ -27,13 +28,15 @@ struct Step {
   Array bias;       // [gates * hidden], or null.
   Array peepholes;  // [3 * hidden], or null.
   std::vector<Array> state;
+  bool quantized = false;  // Whether the hidden state is rounded to bytes for its product.
 
   Expr hidden() const { return weights.dim(1); }
   Array Gate(const Array& all, int gate) const { return all.Slice(-1, gate * hidden(), hidden()); }
 
   // The share that `h` has in `count` gates from `first` on.
   Array Recur(const Array& h, int first, int count) const {
-    const Array y = Contract(h, weights.Slice(0, first * hidden(), count * hidden()), {});
+    const Array y = Contract(quantized ? RoundToBytes(h) : h,
+                             weights.Slice(0, first * hidden(), count * hidden()), {});
     return bias ? y + bias.Slice(0, first * hidden(), count * hidden()) : y;
   }
 
@@ -74,6 +77,7 @@ struct Cell {
   int states;
   std::vector<std::string> activations;  // The defaults.
   std::vector<Array> (*step)(const Step&);
+  bool quantized = false;
 };
 
 // Those of all directions, or none after an error.
@@ -152,7 +156,8 @@ Outputs Recurrence(Call& c, const Cell& cell) {
     Step step = {.c = c,
                  .activations = std::span(activations).subspan(d * cell.activations.size()),
                  .projected = projected.Slice(2, d * width, width),
-                 .weights = r.At(0, d)};
+                 .weights = r.At(0, d),
+                 .quantized = cell.quantized};
     if (biases) {
       step.projected = step.projected + biases.At(0, d).At(0, 0);
       step.bias = biases.At(0, d).At(0, 1);
@@ -174,9 +179,28 @@ Outputs Recurrence(Call& c, const Cell& cell) {
 
 Outputs Rnn(Call& c) { return Recurrence(c, {1, 1, {"Tanh"}, RnnStep}); }
 Outputs Gru(Call& c) { return Recurrence(c, {3, 1, {"Sigmoid", "Tanh"}, GruStep}); }
-Outputs Lstm(Call& c) { return Recurrence(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, LstmStep}); }
 
-constexpr Operator kOperators[] = {{"GRU", Gru}, {"LSTM", Lstm}, {"RNN", Rnn}};
+Cell LstmCell(bool quantized) { return {4, 2, {"Sigmoid", "Tanh", "Tanh"}, LstmStep, quantized}; }
+Outputs Lstm(Call& c) { return Recurrence(c, LstmCell(false)); }
+
+// Its weights are transposed, and have a scale for each direction or for each gate's every column.
+Outputs DynamicQuantizeLstm(Call& c) {
+  std::vector<Item> inputs = {RoundToBytes(c.input(0))};
+  for (int i = 1; i < 8; ++i) inputs.push_back(c.item(i));
+  for (int i = 1; i <= 2; ++i) {
+    const auto parameter = [&](int input) {
+      return c.input(input).Trailing(3 - c.input(input).rank());
+    };
+    inputs[i] = Dequantize(c.input(i).MoveAxis(1, 2), parameter(6 + 2 * i), parameter(7 + 2 * i));
+  }
+  Call plain(c.node(), inputs, &c.scope());
+  return Recurrence(plain, LstmCell(true));
+}
+
+constexpr Operator kOperators[] = {{"GRU", Gru},
+                                   {"LSTM", Lstm},
+                                   {"RNN", Rnn},
+                                   {"com.microsoft.DynamicQuantizeLSTM", DynamicQuantizeLstm}};
 
 }  // namespace
 

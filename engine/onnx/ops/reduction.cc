@@ -20,7 +20,7 @@ Array L1(const Array& x, const Axes& axes) { return Sum(Abs(x), axes); }
 Array LogSum(const Array& x, const Axes& axes) { return Log(Sum(x.Wide(), axes)); }
 
 Array SumSquare(const Array& input, const Axes& axes) {
-  const Array x = IsFloat(input.dtype()) ? input.Wide() : input;
+  const Array x = input.WideIfFloat();
   return Sum(x * x, axes);
 }
 

@@ -1,6 +1,7 @@
 // Operators that are lowered as the functions that the standard gives for them.
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -24,13 +25,17 @@ Outputs AsFunction(Call& c) {
   for (const Item& item : c.items()) {
     types.push_back(item.tensor ? std::optional(item.tensor.dtype()) : std::nullopt);
   }
-  const absl::StatusOr<FunctionDef> function = StandardFunction(node, types);
+  absl::StatusOr<FunctionDef> function = StandardFunction(node, types);
   if (!function.ok()) return c.Refuse(function.status());
+  // The body lists all the operator's outputs, but computes only those that the node has.
+  std::vector<std::string>& outputs = function->body.outputs;
+  for (int i = 0; i < std::ssize(outputs); ++i) {
+    if (!c.Wants(i)) outputs[i].clear();
+  }
   return c.scope().RunFunction(*function, node, c.items());
 }
 
 constexpr Operator kOperators[] = {
-    {"CausalConvWithState", AsFunction},
     {"LinearAttention", AsFunction},
     {"NegativeLogLikelihoodLoss", AsFunction},
     {"SoftmaxCrossEntropyLoss", AsFunction},

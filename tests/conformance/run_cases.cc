@@ -1,13 +1,14 @@
 // Runs the test cases under the folders given, on the reference evaluator or on a backend.
 
 #include <fnmatch.h>
+#include <gtest/gtest.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <map>
-#include <memory>
 #include <span>
 #include <string>
 #include <utility>
@@ -16,14 +17,11 @@
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
 #include "absl/flags/usage.h"
-#include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
-#include "engine/onnx/onnx_model.h"
-#include "engine/passes/batch_proof.h"
+#include "tests/conformance/subject.h"
 #include "tests/conformance/test_case.h"
-#include "tests/support/evaluated_model.h"
 
 ABSL_FLAG(std::string, on, "evaluator", "evaluator, vulkan or opencl");
 ABSL_FLAG(std::vector<std::string>, filter, {"*"},
@@ -37,14 +35,6 @@ namespace inferd {
 namespace {
 
 namespace fs = std::filesystem;
-
-absl::StatusOr<Subject> LoadOnEvaluator(const fs::path& file) {
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<OnnxModel> onnx, OnnxModel::Load(file));
-  ABSL_ASSIGN_OR_RETURN(EvaluatedModel created, EvaluatedModel::Create(std::move(onnx)));
-  const auto model = std::make_shared<EvaluatedModel>(std::move(created));
-  return Subject{.run = [model](std::span<const Tensor> inputs) { return model->Run(inputs); },
-                 .batching = [model] { return ProveBatching(model->variants().front()); }};
-}
 
 bool Matches(const std::string& glob, const std::string& name) {
   return fnmatch(glob.c_str(), name.c_str(), 0) == 0;
@@ -133,5 +123,11 @@ int RunCases(std::span<char* const> roots, const Loader& load) {
 int main(int argc, char** argv) {
   absl::SetProgramUsageMessage("[flags] FOLDER...");
   const std::vector<char*> arguments = absl::ParseCommandLine(argc, argv);
-  return inferd::RunCases(std::span(arguments).subspan(1), inferd::LoadOnEvaluator);
+  const std::string on = absl::GetFlag(FLAGS_on);
+  setenv("INFERD_TEST_BACKEND", on.c_str(), 1);
+  const int status =
+      inferd::RunCases(std::span(arguments).subspan(1),
+                       on == "evaluator" ? inferd::LoadOnEvaluator : inferd::LoadOnTestDevice);
+  // Vulkan's validation layer reports through GoogleTest.
+  return testing::UnitTest::GetInstance()->Failed() ? 1 : status;
 }

@@ -123,7 +123,7 @@ absl::StatusOr<Verdict> Run(const fs::path& folder, const Loader& load) {
     if (i == 0 || verdict.kind > worst.kind) worst = verdict;
   }
   if (claims.batch.empty()) return worst;
-  const BatchVerdict batching = subject.batching();
+  const BatchVerdict& batching = subject.batching;
   if ((batching.kind == BatchVerdict::kIndependent) == (claims.batch == "independent"))
     return worst;
   return Verdict{

@@ -5,25 +5,12 @@
 #define INFERD_TESTS_CONFORMANCE_TEST_CASE_H_
 
 #include <filesystem>
-#include <functional>
-#include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "absl/status/statusor.h"
-#include "engine/graph/tensor.h"
-#include "engine/passes/batch_proof.h"
+#include "tests/conformance/subject.h"
 
 namespace inferd {
-
-// A loaded model, on the evaluator or on a device.
-struct Subject {
-  // The outputs are valid until the next call.
-  std::function<absl::StatusOr<std::vector<Tensor>>(std::span<const Tensor>)> run;
-  std::function<BatchVerdict()> batching;
-};
-using Loader = std::function<absl::StatusOr<Subject>(const std::filesystem::path& model)>;
 
 struct Verdict {
   enum Kind {

@@ -77,6 +77,24 @@ void Compose(Node& node) {
   }
 }
 
+// If `node` reads only one part of a Concat, returns that part and moves the index into it.
+Value NarrowToPart(Node& node) {
+  const auto* concat = node.inputs[0]->As<op::Concat>();
+  if (concat == nullptr) return nullptr;
+  Expr& index = std::get<op::View>(node.op).index[concat->axis];
+  Expr position = index;
+  for (const Value part : node.inputs[0]->inputs) {
+    if (!IsNonNegative(position)) break;
+    const Expr beyond = position - part->shape[concat->axis];
+    if (IsNonNegative(-beyond - 1)) {
+      index = position;
+      return part;
+    }
+    position = beyond;
+  }
+  return nullptr;
+}
+
 // Drops the conditions that always hold or repeat. False if one never holds.
 bool PruneConditions(std::vector<Expr>& conditions) {
   std::vector<Expr> kept;
@@ -100,6 +118,10 @@ std::string ExampleShape(const Sizes& sizes, const Shape& shape) {
 
 Value GraphBuilder::State::SimplifyView(Node& node) {
   Compose(node);
+  while (const Value part = NarrowToPart(node)) {
+    node.inputs[0] = part;
+    Compose(node);
+  }
   auto& view = std::get<op::View>(node.op);
   const Value source = node.inputs[0];
   if (!PruneConditions(view.conditions) || source->size() == 0) {

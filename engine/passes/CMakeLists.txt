@@ -1,11 +1,19 @@
 inferd_library(inferd_passes
   SOURCES
     attention_pattern.cc
+    analysis.cc
+    axis_order.cc
     batch_proof.cc
+    columns.cc
+    equalities.cc
+    fold_scales.cc
     fuse.cc
     grouping.cc
     half_precision.cc
+    merge_siblings.cc
     optimize.cc
     pack_operands.cc
     rewriter.cc
+    split_products.cc
+    split_reductions.cc
   DEPS inferd_graph)

@@ -1,13 +1,174 @@
 #include "engine/passes/half_precision.h"
 
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <initializer_list>
+#include <ranges>
+#include <span>
 #include <vector>
 
 #include "engine/graph/graph.h"
+#include "engine/graph/views.h"
+#include "engine/passes/analysis.h"
 
 namespace inferd {
+namespace {
+
+using Marks = std::vector<bool>;  // By node id.
+
+constexpr double kLargestHalf = 65504;
+constexpr double kSmallestNormalHalf = 0x1p-14;
+constexpr int64_t kMaxScannedWeights = 8192;
+constexpr int64_t kMaxWindow = 256;  // A sum of more is no convolution or pooling, and is small.
+
+bool IsAnyOf(const Node& node, std::initializer_list<Fn> fns) {
+  return std::ranges::any_of(fns, [&](Fn fn) { return node.Is(fn); });
+}
+
+bool IsBroadcast(Value node) {
+  for (int axis = 0; axis < node->rank(); ++axis) {
+    if (node->shape[axis] != 1 && IsBroadcastAlong(node, axis)) return true;
+  }
+  return false;
+}
+
+// Whether each element of the result comes from a few elements of the operands.
+bool IsLocal(const Node& node) {
+  if (const auto* axes = node.As<op::MatMul>()) {  // Rotary angles are an outer product.
+    return Product(std::span(node.inputs[0]->shape).last(axes->k)) == 1;
+  }
+  return node.Is<op::Map>() || node.Is<op::View>() || node.Is<op::Concat>() ||
+         node.Is<op::Gather>() || node.Is<op::Scatter>();
+}
+
+// Whether `node` has float operands that vary, and all those are marked.
+bool FollowsFrom(const Node& node, const Marks& marks) {
+  bool any = false;
+  for (const Value input : node.inputs) {
+    if (!IsFloat(input->dtype) || (ReadsOnlyConstants(input) && !marks[input->id])) continue;
+    if (!marks[input->id]) return false;
+    any = true;
+  }
+  return any;
+}
+
+// Means and variances, the squares and exponentials that they sum, and other long sums.
+void KeepStatistics(const Graph& graph, Marks& keep) {
+  Marks reduced(graph.nodes.size());
+  for (const auto& node : graph.nodes) {
+    reduced[node->id] = node->Is<op::Reduce>() || (IsLocal(*node) && FollowsFrom(*node, reduced));
+    if (node->Is<op::Scan>()) keep[node->id] = true;
+    const auto* reduce = node->As<op::Reduce>();
+    if (reduce == nullptr || reduce->fn == Fn::kMin || reduce->fn == Fn::kMax) continue;
+    const Value rows = node->inputs[0];
+    const Value terms = Source(rows);
+    if (IsAnyOf(*terms, {Fn::kExp, Fn::kPow}) ||
+        (terms->Is(Fn::kMul) && terms->inputs[0] == terms->inputs[1])) {
+      keep[terms->id] = keep[rows->id] = keep[node->id] = true;
+    }
+    if (Product(std::span(rows->shape).last(reduce->axes)).AsConstant().value_or(INT64_MAX) >
+        kMaxWindow) {
+      keep[node->id] = true;
+    }
+  }
+  // What sets a statistic apart from a pooled activation is that it is broadcast again.
+  Marks spread(graph.nodes.size());
+  for (const auto& node : std::views::reverse(graph.nodes)) {
+    if (!reduced[node->id] || !(spread[node->id] || IsBroadcast(node.get()))) continue;
+    keep[node->id] = true;
+    if (node->Is<op::Reduce>()) continue;
+    for (const Value input : node->inputs) spread[input->id] = true;
+  }
+}
+
+// Floats that are made from wide integers, or that become whole numbers or angles.
+void KeepIndexArithmetic(const Graph& graph, Marks& keep) {
+  Marks counted(graph.nodes.size());
+  for (const auto& node : graph.nodes) {
+    const bool converts = node->Is(Fn::kCast) && !IsFloat(node->inputs[0]->dtype) &&
+                          SizeOf(node->inputs[0]->dtype) >= 4;
+    counted[node->id] = converts || (IsLocal(*node) && FollowsFrom(*node, counted) &&
+                                     !IsAnyOf(*node, {Fn::kSin, Fn::kCos}));
+  }
+  const std::vector<Sensitivity> sensitivity = FindSensitivities(graph);
+  Marks angle(graph.nodes.size());
+  for (const auto& node : std::views::reverse(graph.nodes)) {
+    const int id = node->id;
+    if (counted[id] || angle[id] || sensitivity[id] == Sensitivity::kRounded) keep[id] = true;
+    if (IsAnyOf(*node, {Fn::kSin, Fn::kCos}) || (IsLocal(*node) && (angle[id] || counted[id]))) {
+      for (const Value input : node->inputs) angle[input->id] = true;
+    }
+  }
+}
+
+// The constants that only products and lookups read. They are too large to scan.
+Marks FindWeights(const Graph& graph) {
+  Marks weights(graph.nodes.size());
+  for (const auto& node : std::views::reverse(graph.nodes)) {
+    if (node->Is<op::MatMul>() || node->Is<op::Gather>() ||
+        (weights[node->id] && ReadsOnlyConstants(node.get()))) {
+      for (const Value input : node->inputs) weights[input->id] = true;
+    }
+  }
+  return weights;
+}
+
+double LargestFinite(const Tensor& tensor) {
+  double largest = 0;
+  for (int64_t i = 0, count = tensor.size(); i < count; ++i) {
+    const double magnitude = std::abs(tensor.DoubleAt(i));
+    if (std::isfinite(magnitude)) largest = std::max(largest, magnitude);
+  }
+  return largest;
+}
+
+// Whether `operand` is a bound of a clip that cannot be reached, like min(x, 3.4e38).
+bool IsIdleBound(const Node& node, Value operand) {
+  const Tensor* bound = AsUniform(operand);
+  return bound != nullptr && node.Is(bound->DoubleAt(0) > 0 ? Fn::kMin : Fn::kMax);
+}
+
+// Constants beyond fp16, and what they feed until a function bounds it again.
+void KeepOutOfRange(const Graph& graph, Marks& keep) {
+  const Marks weights = FindWeights(graph);
+  Marks huge(graph.nodes.size());
+  for (const auto& node : graph.nodes) {
+    if (!IsFloat(node->dtype)) continue;
+    if (const auto* constant = node->As<op::Constant>()) {
+      if (weights[node->id] && constant->tensor.size() > kMaxScannedWeights) continue;
+      const double largest = LargestFinite(constant->tensor);
+      huge[node->id] = largest > kLargestHalf;
+      if (largest > 0 && largest < kSmallestNormalHalf) keep[node->id] = true;
+    } else if (!IsAnyOf(*node, {Fn::kExp, Fn::kSigmoid, Fn::kTanh, Fn::kErf, Fn::kSign})) {
+      huge[node->id] = std::ranges::any_of(node->inputs, [&](Value input) {
+        return huge[input->id] && !input->Is<op::MatMul>() && !IsIdleBound(*node, input);
+      });
+      if (ReadsOnlyConstants(node.get()) && node->Is<op::View>() && keep[node->inputs[0]->id]) {
+        keep[node->id] = true;
+      }
+    }
+    if (huge[node->id]) keep[node->id] = true;
+  }
+}
+
+}  // namespace
 
 std::vector<bool> FindHalfPrecisionValues(const Graph& graph) {
-  return std::vector<bool>(graph.nodes.size());
+  Marks keep(graph.nodes.size());
+  KeepOutOfRange(graph, keep);
+  KeepStatistics(graph, keep);
+  KeepIndexArithmetic(graph, keep);
+  for (const Value output : graph.outputs) keep[output->id] = true;
+  for (const auto& node : graph.nodes) {
+    if (node->dtype != DType::kF32 || node->Is<op::Input>() || node->Is<op::Result>())
+      keep[node->id] = true;
+    if (!node->Is<op::Loop>() && !node->Is<op::Host>()) continue;
+    keep[node->id] = true;
+    for (const Value input : node->inputs) keep[input->id] = true;
+  }
+  keep.flip();
+  return keep;
 }
 
 }  // namespace inferd

@@ -1,13 +1,29 @@
 #include "engine/passes/optimize.h"
 
+#include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "engine/graph/graph.h"
+#include "engine/passes/equalities.h"
 #include "engine/passes/pack_operands.h"
+#include "engine/passes/passes.h"
 
 namespace inferd {
 
 absl::StatusOr<Graph> Optimize(const Graph& graph, const OptimizeOptions& options) {
-  return PackOperands(graph, options.fp16);
+  Graph result;
+  const Graph* unified = &graph;
+  if (!Equalities(graph).empty()) {
+    ABSL_ASSIGN_OR_RETURN(result, UnifySizes(graph));
+    unified = &result;
+  }
+  ABSL_ASSIGN_OR_RETURN(result, ChooseAxisOrders(*unified));
+  ABSL_ASSIGN_OR_RETURN(result, FoldScales(result));
+  ABSL_ASSIGN_OR_RETURN(result, MergeSiblingProducts(result));
+  if (options.split_fp32_products) {
+    ABSL_ASSIGN_OR_RETURN(result, SplitFp32Products(result));
+  }
+  ABSL_ASSIGN_OR_RETURN(result, SplitLongReductions(result));
+  return PackOperands(result, options.fp16);
 }
 
 }  // namespace inferd

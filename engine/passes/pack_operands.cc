@@ -82,7 +82,7 @@ class Packer {
       const bool reread = operand->is_constant || columns > kManyColumns;
       if (reread && !grows && NeedsCopy(operand)) operand = Copy(b_, operand);
     }
-    return b_.MatMul(operands[0], operands[1], axes);
+    return b_.Add(axes, operands, node->dtype, node->shape);
   }
 
   // A depthwise convolution's threads run along the channels, which its weights have outermost.

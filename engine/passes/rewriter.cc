@@ -1,5 +1,6 @@
 #include "engine/passes/rewriter.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -15,12 +16,15 @@ Rewriter::Rewriter(const Graph& graph)
 }
 
 absl::StatusOr<Graph> Rewriter::Run(absl::FunctionRef<Value(Value node)> rewrite) {
-  for (const auto& node : graph_.nodes) {
+  std::vector<Value> order;
+  for (const auto& node : graph_.nodes) order.push_back(node.get());
+  std::ranges::stable_partition(order, &Node::is_constant);
+  for (const Value node : order) {
     sizes_.origin = node->origin;
-    const Value value = rewrite(node.get());
+    const Value value = rewrite(node);
     new_[node->id] = value != nullptr
                          ? value
-                         : builder_.Add(node->op, NewInputs(node.get()), node->dtype, node->shape);
+                         : builder_.Add(node->op, NewInputs(node), node->dtype, node->shape);
     if (!builder_.status().ok()) return builder_.status();
   }
   std::vector<Value> outputs;

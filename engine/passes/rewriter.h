@@ -17,8 +17,9 @@ class Rewriter {
  public:
   explicit Rewriter(const Graph& graph);
 
-  // `rewrite` sees each old node in order, and returns its equivalent in the new graph, or null for
-  // a plain copy. It must not rest on any guard that the old graph lacks. Call once.
+  // `rewrite` sees each old node in order, but constants first, and returns its equivalent in the
+  // new graph, or null for a plain copy. It must not rest on any guard that the old graph lacks.
+  // Call once.
   absl::StatusOr<Graph> Run(absl::FunctionRef<Value(Value node)> rewrite);
 
   GraphBuilder& builder() { return builder_; }

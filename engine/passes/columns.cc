@@ -1,0 +1,31 @@
+#include "engine/passes/columns.h"
+
+#include "engine/graph/builder.h"
+#include "engine/graph/graph.h"
+#include "engine/graph/views.h"
+#include "engine/passes/analysis.h"
+#include "engine/passes/rewriter.h"
+
+namespace inferd {
+
+Value PerColumnConstant(Value operand, Value product, Rewriter& rewriter) {
+  if (!ReadsOnlyConstants(operand)) return nullptr;
+  GraphBuilder& b = rewriter.builder();
+  const Value copy = operand->is_constant ? rewriter.New(operand)
+                                          : b.Add(operand->op, rewriter.NewInputs(operand),
+                                                  operand->dtype, operand->shape);
+  const Value spread = b.Reshape(copy, product->shape);
+  const op::MatMul& axes = *product->As<op::MatMul>();
+  Shape row = product->shape;
+  for (int axis = 0; axis < axes.batch + axes.m; ++axis) {
+    if (row[axis] == 1 || IsBroadcastAlong(spread, axis)) {
+      row[axis] = 1;
+    } else if (axis >= axes.batch) {
+      return nullptr;
+    }
+  }
+  const Value columns = b.View(spread, row, Coords(row));
+  return columns->is_constant ? columns : nullptr;
+}
+
+}  // namespace inferd

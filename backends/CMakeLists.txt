@@ -11,8 +11,8 @@ find_path(OPENCL_INCLUDE_DIR CL/cl_icd.h REQUIRED)
 inferd_library(inferd_backends
   SOURCES
     common.cc discovery.cc driver_search.cc probe.cc quirks.cc
-    opencl/adapters.cc opencl/api.cc opencl/device.cc opencl/drivers.cc opencl/opencl_c.cc
-    opencl/program.cc opencl/queue.cc
+    opencl/adapters.cc opencl/api.cc opencl/chain.cc opencl/device.cc opencl/drivers.cc
+    opencl/opencl_c.cc opencl/program.cc opencl/queue.cc
     vulkan/adapters.cc vulkan/api.cc vulkan/device.cc vulkan/glsl.cc vulkan/instance.cc
     vulkan/memory.cc vulkan/physical_device.cc vulkan/pipeline.cc vulkan/queue.cc vulkan/spirv.cc
     vulkan/vma.cc

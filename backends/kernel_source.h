@@ -16,6 +16,7 @@
 //                MEMORY_BARRIER() orders its buffer accesses as well.
 //                Where DeviceInfo::subgroup_size > 0, a subgroup is that many consecutive threads,
 //                and SHUFFLE_XOR(float, int mask) reads from thread THREAD_ID ^ mask in it.
+//                AWAIT_EARLIER() is for chained kernels, and does nothing in others.
 //   Arithmetic   + - * / and, on floats, fma floor ceil trunc sqrt exp2 log2 ROUND_EVEN RSQRT FABS
 //                FMIN FMAX; min and max on ints. FMIN and FMAX may drop a NaN.
 //                APPROX_EXP2 and APPROX_DIVIDE(a, b) are the hardware's few-ulp forms.
@@ -35,7 +36,8 @@ enum class Extension {
   kNone,
   // GL_KHR_cooperative_matrix and float16_t, in full subgroups of DeviceInfo::subgroup_size.
   kCooperativeMatrix,
-  // Inline PTX for sm_80 and later. Buffers are `global uchar*`.
+  // Inline PTX for sm_80 and later. Buffers are `global uchar*`, and PTX_SHARED is the int address
+  // of KernelSource::ptx_shared_bytes of shared memory, aligned to 1024.
   kPtx,
   // As kPtx, and text between "/*@" and "@*/" in an asm string is assembled for sm_90a.
   kPtxHopper,
@@ -48,6 +50,10 @@ struct SharedArray {
   int length = 0;
 };
 
+// The workgroups of a chained kernel that a compute unit should have room for: while one works,
+// another gets ready for the next dispatch.
+inline constexpr int kChainGroupsPerUnit = 2;
+
 struct KernelSource {
   std::string name;       // An identifier of the compiler's choosing, never a user's text.
   std::string functions;  // Definitions that `body` calls. They see no buffers or shared arrays.
@@ -57,6 +63,11 @@ struct KernelSource {
   int num_scalars = 0;
   int threads = 1;  // Per workgroup.
   Extension extension = Extension::kNone;
+  int ptx_shared_bytes = 0;  // With kPtxHopper, past DeviceInfo::max_shared_bytes if need be.
+
+  // Lets a backend start a dispatch of this kernel before the one before it has ended. All threads
+  // must then pass AWAIT_EARLIER() before they touch a buffer that any dispatch writes.
+  bool chained = false;
 };
 
 }  // namespace inferd

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "backends/common.h"
+#include "backends/opencl/chain.h"
 
 namespace inferd::opencl {
 namespace {
@@ -40,6 +41,7 @@ typedef uint4 u32x4;
 #define ATOMIC_OR_U32(b, i, x) atomic_or((volatile global uint*)(b) + (i), (uint)(x))
 #define THREAD_ID ((int)get_local_id(0))
 #define GROUP_ID ((int)get_group_id(0))
+#define AWAIT_EARLIER()
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define MEMORY_BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define ROUND_EVEN rint
@@ -109,6 +111,36 @@ FUNCTION uint PACK_HALVES(float low, float high) {
 // it. Opening with this leaves the assembler nothing to optimise. The compiler cannot see into it.
 constexpr std::string_view kFirstBuildExit = "exit; /*first build*/";
 
+// `restrict` lets loads move ahead of stores. Work in place stays right as long as each element
+// is read only by the thread that overwrites it, and feeds that store.
+std::string Parameters(const KernelSource& source) {
+  std::vector<std::string> parameters;
+  for (int i = 0; i < source.num_buffers; ++i) {
+    parameters.push_back(
+        absl::StrFormat("global uchar* restrict b%d_base, ulong b%d_offset", i, i));
+  }
+  for (int i = 0; i < source.num_scalars; ++i) parameters.push_back(absl::StrCat("int s", i));
+  return absl::StrJoin(parameters, ", ");
+}
+
+std::string PlainBody(const KernelSource& source) {
+  std::string text;
+  for (int i = 0; i < source.num_buffers; ++i) {
+    absl::StrAppendFormat(&text, "global uchar* const b%d = b%d_base + b%d_offset;\n", i, i, i);
+  }
+  return text + source.body;
+}
+
+// OpenCL's own local memory stops at 48 KiB, and so does that of the first build for Hopper.
+std::string DeclarePtxShared(const KernelSource& source) {
+  const std::string declaration = absl::StrFormat(
+      ".shared .align 1024 .b8 ptx_shared[%d]; mov.u32 %%0, ptx_shared;", source.ptx_shared_bytes);
+  return absl::StrFormat("int PTX_SHARED;\nasm volatile(\"%s\" : \"=r\"(PTX_SHARED));\n",
+                         source.extension == Extension::kPtxHopper
+                             ? absl::StrCat("mov.u32 %0, 0; /*@ ", declaration, " @*/")
+                             : declaration);
+}
+
 }  // namespace
 
 std::string EntryPoint(const KernelSource& source) { return absl::StrCat("inferd_", source.name); }
@@ -121,17 +153,10 @@ std::string ToOpenClC(const KernelSource& source, int sm, bool has_fp64) {
   absl::StrAppend(&text, kSpellings, sm > 0 ? kPtxSpellings : kPortableSpellings,
                   sm >= 80 ? kSm80Pack : kPortablePack, source.functions);
 
-  // `restrict` lets loads move ahead of stores. Work in place stays right as long as each element
-  // is read only by the thread that overwrites it, and feeds that store.
-  std::vector<std::string> parameters;
-  for (int i = 0; i < source.num_buffers; ++i) {
-    parameters.push_back(
-        absl::StrFormat("global uchar* restrict b%d_base, ulong b%d_offset", i, i));
-  }
-  for (int i = 0; i < source.num_scalars; ++i) parameters.push_back(absl::StrCat("int s", i));
-  absl::StrAppendFormat(&text,
-                        "\nkernel __attribute__((reqd_work_group_size(%d, 1, 1)))\nvoid %s(%s) {\n",
-                        source.threads, EntryPoint(source), absl::StrJoin(parameters, ", "));
+  if (source.chained) text += ChainDefinitions(sm >= 80);
+  absl::StrAppendFormat(
+      &text, "\nkernel __attribute__((reqd_work_group_size(%d, 1, 1)))\nvoid %s(%s) {\n",
+      source.threads, EntryPoint(source), source.chained ? ChainParameters() : Parameters(source));
   for (const SharedArray& array : source.shared) {
     absl::StrAppendFormat(&text, "local %s %s[%d] __attribute__((aligned(16)));\n", array.type,
                           array.name, array.length);
@@ -139,10 +164,8 @@ std::string ToOpenClC(const KernelSource& source, int sm, bool has_fp64) {
   if (source.extension == Extension::kPtxHopper) {
     absl::StrAppend(&text, "asm volatile(\"", kFirstBuildExit, "\");\n");
   }
-  for (int i = 0; i < source.num_buffers; ++i) {
-    absl::StrAppendFormat(&text, "global uchar* const b%d = b%d_base + b%d_offset;\n", i, i, i);
-  }
-  absl::StrAppend(&text, source.body, "\n}\n");
+  if (source.ptx_shared_bytes > 0) text += DeclarePtxShared(source);
+  absl::StrAppend(&text, source.chained ? ChainLoop(source) : PlainBody(source), "\n}\n");
   return text;
 }
 

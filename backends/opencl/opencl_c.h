@@ -15,7 +15,7 @@ namespace inferd::opencl {
 std::string EntryPoint(const KernelSource& source);
 
 // A whole program. Its arguments are a buffer and a 64-bit offset for each buffer, then the
-// scalars. `sm` is NVIDIA's compute capability, or 0 for portable text.
+// scalars, unless it is chained. `sm` is NVIDIA's compute capability, or 0 for portable text.
 std::string ToOpenClC(const KernelSource& source, int sm, bool has_fp64);
 
 // Turns the PTX that the driver built from a kPtxHopper kernel into what it should assemble.

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -13,6 +14,7 @@ namespace inferd::opencl {
 
 Program::Program(const Context& context, const KernelSource& source)
     : CompiledKernel(source),
+      chained(source.chained),
       context_(context),
       entry_point_(EntryPoint(source)),
       text_(ToOpenClC(source, context.physical.sm, context.physical.info.has_fp64)) {}
@@ -48,21 +50,49 @@ absl::StatusOr<std::string> Program::Serialize() const {
   return Seal(text_, binary);
 }
 
-absl::StatusOr<Owned<cl_kernel>> Program::Bind(const Dispatch& dispatch) const {
-  const cl_icd_dispatch& api = Api(program_.get());
-  cl_int code = CL_SUCCESS;
-  Owned<cl_kernel> kernel(api.clCreateKernel(program_.get(), entry_point_.c_str(), &code));
-  cl_uint index = 0;
-  const auto add = [&]<typename T>(const T& value) {
-    if (code == CL_SUCCESS) code = api.clSetKernelArg(kernel.get(), index++, sizeof(T), &value);
-  };
-  for (const BufferOffset& place : dispatch.buffers) {
-    add(static_cast<OpenClBuffer*>(place.buffer)->handle());
-    add(cl_ulong{place.offset});
+// A new kernel object, and its arguments one after the other.
+class Program::Binder {
+ public:
+  explicit Binder(const Program& program)
+      : api_(Api(program.program_.get())),
+        kernel_(api_.clCreateKernel(program.program_.get(), program.entry_point_.c_str(), &code_)) {
   }
-  for (const int32_t scalar : dispatch.scalars) add(scalar);
-  ABSL_RETURN_IF_ERROR(Check(code, "bind a kernel's arguments"));
-  return kernel;
+
+  template <typename T>
+  void Add(const T& value) {
+    if (code_ == CL_SUCCESS)
+      code_ = api_.clSetKernelArg(kernel_.get(), index_++, sizeof(T), &value);
+  }
+
+  absl::StatusOr<Owned<cl_kernel>> Finish() {
+    ABSL_RETURN_IF_ERROR(Check(code_, "bind a kernel's arguments"));
+    return std::move(kernel_);
+  }
+
+ private:
+  const cl_icd_dispatch& api_;
+  cl_int code_ = CL_SUCCESS;
+  Owned<cl_kernel> kernel_;
+  cl_uint index_ = 0;
+};
+
+absl::StatusOr<Owned<cl_kernel>> Program::Bind(const Dispatch& dispatch) const {
+  Binder binder(*this);
+  for (const BufferOffset& place : dispatch.buffers) {
+    binder.Add(static_cast<OpenClBuffer*>(place.buffer)->handle());
+    binder.Add(cl_ulong{place.offset});
+  }
+  for (const int32_t scalar : dispatch.scalars) binder.Add(scalar);
+  return binder.Finish();
+}
+
+absl::StatusOr<Owned<cl_kernel>> Program::Bind(const Chain& chain, cl_mem counters) const {
+  Binder binder(*this);
+  binder.Add(counters);
+  binder.Add(chain.table());
+  for (Buffer* buffer : chain.buffers()) binder.Add(static_cast<OpenClBuffer*>(buffer)->handle());
+  for (size_t i = chain.buffers().size(); i < Chain::kMaxBuffers; ++i) binder.Add(cl_mem{nullptr});
+  return binder.Finish();
 }
 
 absl::Status Program::BuildFromText() {

@@ -13,6 +13,7 @@
 #include "backends/device.h"
 #include "backends/kernel_source.h"
 #include "backends/opencl/api.h"
+#include "backends/opencl/chain.h"
 #include "backends/opencl/device.h"
 
 namespace inferd::opencl {
@@ -29,9 +30,14 @@ class Program final : public CompiledKernel {
 
   // A kernel object of its own for `dispatch`, with all arguments set.
   absl::StatusOr<Owned<cl_kernel>> Bind(const Dispatch& dispatch) const;
+  absl::StatusOr<Owned<cl_kernel>> Bind(const Chain& chain, cl_mem counters) const;
+
+  const bool chained;
 
  private:
   Program(const Context& context, const KernelSource& source);
+
+  class Binder;
 
   absl::Status BuildFromText();
   absl::Status BuildFromBinary(std::string_view binary);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 #include <variant>
@@ -13,6 +14,7 @@
 #include "absl/time/clock.h"
 #include "backends/common.h"
 #include "backends/opencl/api.h"
+#include "backends/opencl/chain.h"
 #include "backends/opencl/program.h"
 
 namespace inferd::opencl {
@@ -27,17 +29,12 @@ struct Launch {
 using Step = std::variant<Launch, Copy>;
 
 struct OpenClRecording final : Recording {
+  void Add(Owned<cl_kernel> kernel, size_t threads, size_t groups) {
+    steps.emplace_back(Launch{std::move(kernel), threads * groups, threads});
+  }
+
   std::vector<Step> steps;
 };
-
-absl::StatusOr<Step> Prepare(const Command& command) {
-  if (const auto* copy = std::get_if<Copy>(&command)) return *copy;
-  const auto& dispatch = std::get<Dispatch>(command);
-  const auto& program = static_cast<const Program&>(*dispatch.kernel);
-  ABSL_ASSIGN_OR_RETURN(Owned<cl_kernel> kernel, program.Bind(dispatch));
-  const size_t threads = program.threads;
-  return Launch{std::move(kernel), threads * dispatch.groups, threads};
-}
 
 cl_int Enqueue(cl_command_queue queue, const Step& step, cl_event* event) {
   const cl_icd_dispatch& api = Api(queue);
@@ -85,22 +82,19 @@ class OpenClQueue final : public Queue {
 
   absl::Status Open() {
     ABSL_ASSIGN_OR_RETURN(queue_, context_.CreateQueue(0));
-    ABSL_ASSIGN_OR_RETURN(zero_, OpenClBuffer::Create(context_, 1, Memory::kDevice));
-    ABSL_ASSIGN_OR_RETURN(flag_, OpenClBuffer::Create(context_, 1, Memory::kPinned));
-    flag() = std::byte{0};
-    ABSL_RETURN_IF_ERROR(
-        Note(Enqueue(queue_.get(), Copy{{flag_.get()}, {zero_.get()}, 1}, nullptr)));
+    ABSL_ASSIGN_OR_RETURN(flag_,
+                          OpenClBuffer::Create(context_, Chain::kCounterBytes, Memory::kPinned));
+    std::fill_n(flag_->data(), flag_->size(), std::byte{0});
+    for (std::unique_ptr<OpenClBuffer>* zeros : {&zero_, &chain_counters_}) {
+      ABSL_ASSIGN_OR_RETURN(*zeros, OpenClBuffer::Create(context_, flag_->size(), Memory::kDevice));
+      ABSL_RETURN_IF_ERROR(
+          Note(Enqueue(queue_.get(), Copy{{flag_.get()}, {zeros->get()}, flag_->size()}, nullptr)));
+    }
     return Finish();
   }
 
   absl::StatusOr<std::unique_ptr<Recording>> Record(std::span<const Command> commands) override {
-    ABSL_RETURN_IF_ERROR(CheckCommands(commands));
-    auto recording = std::make_unique<OpenClRecording>();
-    for (const Command& command : commands) {
-      if (IsEmpty(command)) continue;
-      ABSL_ASSIGN_OR_RETURN(recording->steps.emplace_back(), Prepare(command));
-    }
-    return recording;
+    return Prepare(commands, /*join=*/true);
   }
 
   absl::Status Submit(const Recording& recording) override {
@@ -136,7 +130,8 @@ class OpenClQueue final : public Queue {
   }
 
   absl::StatusOr<std::vector<absl::Duration>> Time(std::span<const Command> commands) override {
-    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Recording> recording, Record(commands));
+    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Recording> recording,
+                          Prepare(commands, /*join=*/false));
     // Profiling slows every launch, so it has a queue of its own.
     if (timed_queue_ == nullptr) {
       ABSL_ASSIGN_OR_RETURN(timed_queue_, context_.CreateQueue(CL_QUEUE_PROFILING_ENABLE));
@@ -164,6 +159,41 @@ class OpenClQueue final : public Queue {
   }
 
  private:
+  // With `join`, dispatches of a chained kernel that follow each other become one step.
+  absl::StatusOr<std::unique_ptr<Recording>> Prepare(std::span<const Command> commands, bool join) {
+    ABSL_RETURN_IF_ERROR(CheckCommands(commands));
+    auto recording = std::make_unique<OpenClRecording>();
+    std::optional<Chain> chain;
+    for (const Command& command : commands) {
+      if (IsEmpty(command)) continue;
+      const auto* dispatch = std::get_if<Dispatch>(&command);
+      if (chain && join && dispatch != nullptr && chain->Add(*dispatch)) continue;
+      ABSL_RETURN_IF_ERROR(EndChain(chain, *recording));
+      if (dispatch == nullptr) {
+        recording->steps.emplace_back(std::get<Copy>(command));
+      } else if (const auto& program = static_cast<const Program&>(*dispatch->kernel);
+                 program.chained) {
+        chain.emplace().Add(*dispatch);
+      } else {
+        ABSL_ASSIGN_OR_RETURN(Owned<cl_kernel> kernel, program.Bind(*dispatch));
+        recording->Add(std::move(kernel), program.threads, dispatch->groups);
+      }
+    }
+    ABSL_RETURN_IF_ERROR(EndChain(chain, *recording));
+    return recording;
+  }
+
+  absl::Status EndChain(std::optional<Chain>& chain, OpenClRecording& recording) {
+    if (!chain) return absl::OkStatus();
+    const auto& program = static_cast<const Program&>(*chain->kernel());
+    ABSL_ASSIGN_OR_RETURN(Owned<cl_kernel> kernel, program.Bind(*chain, chain_counters_->handle()));
+    recording.Add(
+        std::move(kernel), program.threads,
+        std::min(chain->groups(), kChainGroupsPerUnit * context_.physical.info.compute_units));
+    chain.reset();
+    return absl::OkStatus();
+  }
+
   volatile std::byte& flag() { return *flag_->data(); }
 
   // Once lost, always lost.
@@ -213,6 +243,7 @@ class OpenClQueue final : public Queue {
   Owned<cl_command_queue> queue_;
   Owned<cl_command_queue> timed_queue_;
   std::unique_ptr<OpenClBuffer> zero_;
+  std::unique_ptr<OpenClBuffer> chain_counters_;
   std::unique_ptr<OpenClBuffer> flag_;
   Owned<cl_event> fence_;
   bool unfenced_ = false;  // Work was submitted after the last fence.

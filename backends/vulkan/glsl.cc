@@ -59,6 +59,7 @@ VIEW(U32X4Buffer, uvec4, 16);
 #define STORE_U32X2(b, i, x) U32X2Buffer(b).v[i] = (x)
 #define STORE_U32X4(b, i, x) U32X4Buffer(b).v[i] = (x)
 #define ATOMIC_OR_U32(b, i, x) atomicOr(U32Buffer(b).v[i], x)
+#define AWAIT_EARLIER()
 #define BARRIER() barrier()
 #define MEMORY_BARRIER() (memoryBarrierBuffer(), barrier())
 #define SHUFFLE_XOR(x, mask) subgroupShuffleXor(x, uint(mask))

@@ -7,6 +7,7 @@ inferd_library(inferd_kernels
     elementwise.cc
     emitter.cc
     generate.cc
+    link.cc
     matmul.cc
     matmul_tilings.cc
     memory_access.cc

@@ -44,7 +44,7 @@ class AttentionGenerator {
         tiling_(tiling),
         heads_(step, OptionsFor(step, tiling, target), target.device),
         blocks_(CeilDiv(output_.m, tiling.rows)),
-        emitter_(step, target.device, tiling.threads, output_.batch * blocks_),
+        emitter_(step, target.device, tiling, output_.batch * blocks_),
         code_(emitter_.code()),
         unit_(Unit::Create(&emitter_, OptionsFor(step, tiling, target))),
         head_(code_.Name(FloorDiv(emitter_.group(), blocks_), output_.batch)),
@@ -215,7 +215,8 @@ std::vector<Tiling> ProposeAttention(const Step& step, const Target& target, Sym
   const DeviceInfo& device = target.device;
   const std::vector<Tiling> menu = Menu(UnitFor(target, step.operand_type), device);
   std::vector<Tiling> tilings;
-  for (const Tiling& tiling : menu) {
+  for (Tiling tiling : menu) {
+    tiling.chained = target.chained;
     const Unit::Options options = OptionsFor(step, tiling, target);
     if (tiling.threads <= device.max_threads &&
         SharedBytes(step, options, device) <= SharedBytesForTiles(options, device)) {

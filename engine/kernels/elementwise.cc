@@ -14,6 +14,14 @@ std::vector<Tiling> ProposeElementwise(const Step& step, const Target& target, S
   const int64_t vectors = node->size().Evaluate(symbols) / width;
   const bool fills_device = vectors > int64_t{8192} * target.device.compute_units;
 
+  if (target.chained) {
+    // A chain runs few threads at once, so each has more in flight.
+    const int64_t rows = vectors / ResidentThreads(target) + 1;
+    return {{.rows = static_cast<int>(std::min<int64_t>(rows, 4)),
+             .columns = width,
+             .threads = threads}};
+  }
+
   // Narrow vectors need several in flight to reach the memory's bandwidth.
   const int rows = fills_device && !target.device.is_cpu ? std::max(4 / width, 1) : 1;
   std::vector<Tiling> tilings = {{.rows = rows, .columns = width, .threads = threads}};
@@ -25,7 +33,7 @@ Launch GenerateElementwise(const Step& step, const Tiling& tiling, const Target&
   const int width = tiling.columns;
   const Expr vectors = FloorDiv(step.anchor->size(), width);
   const int per_group = tiling.threads * tiling.rows;
-  Emitter emitter(step, target.device, tiling.threads, CeilDiv(vectors, per_group));
+  Emitter emitter(step, target.device, tiling, CeilDiv(vectors, per_group));
   KernelWriter& code = emitter.code();
   for (int i = 0; i < tiling.rows; ++i) {
     const Expr vector = emitter.group() * per_group + i * tiling.threads + code.thread();

@@ -83,14 +83,41 @@ int PreferredWidth(const Step& step) {
   return std::min(kVectorBytes / narrowest, 8);
 }
 
-Emitter::Emitter(const Step& step, const DeviceInfo& device, int threads, const Expr& groups)
+Emitter::Emitter(const Step& step, const DeviceInfo& device, const Tiling& tiling,
+                 const Expr& groups)
     : step_(step),
       device_(device),
-      code_(threads),
+      code_(tiling.threads),
       math_(AccuracyOf(step)),
       memory_(&code_, &math_),
       group_(code_.Index("GROUP_ID", groups)) {
   launch_.groups = groups;
+  code_.source().chained = tiling.chained;
+  if (std::ranges::count(device.extensions, Extension::kPtx) > 0 && !step.at_load)
+    PrefetchWeights();
+  if (tiling.chained) code_.Line("AWAIT_EARLIER();");
+}
+
+// Weights are seldom in the cache, and a short kernel would wait for each part of them in turn.
+void Emitter::PrefetchWeights() {
+  constexpr int kLineBytes = 128;
+  constexpr int64_t kMostBytes = 16 << 20;
+  for (size_t i = 0; i < step_.inputs.size(); ++i) {
+    const Stored& input = step_.inputs[i];
+    const int64_t bytes = input.node->size().constant() * SizeOf(input.dtype);
+    // Outside a product, a large constant is a table of which little is read.
+    if (!input.node->is_constant || bytes > (step_.kind == Step::kMatMul ? kMostBytes : 1 << 16))
+      continue;
+    const Expr lines = CeilDiv(bytes, kLineBytes);
+    code_.For(
+        group_ * code_.threads() + code_.thread(), lines, launch_.groups * code_.threads(), lines,
+        [&](const Expr& line) {
+          code_.Line(R"(asm volatile("prefetch.global.L2 [%%0];" : : "l"(%s + %s));)",
+                     BufferName(i), code_.Int(line * kLineBytes));
+        },
+        "NO_UNROLL");
+    code_.source().extension = Extension::kPtx;
+  }
 }
 
 std::optional<Address> Emitter::InputAddress(const Elements& elements) const {

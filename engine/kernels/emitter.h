@@ -41,7 +41,7 @@ struct Located {
 class Emitter {
  public:
   // Starts a kernel of `groups` workgroups. The step and the device must outlive the emitter.
-  Emitter(const Step& step, const DeviceInfo& device, int threads, const Expr& groups);
+  Emitter(const Step& step, const DeviceInfo& device, const Tiling& tiling, const Expr& groups);
 
   const Step& step() const { return step_; }
   const DeviceInfo& device() const { return device_; }
@@ -90,6 +90,7 @@ class Emitter {
   Lanes ComputeMap(const Elements& elements);
   Lanes ComputeConcat(const Elements& elements, size_t first_part, const Expr& start);
   Lanes ComputeGather(const Elements& elements);
+  void PrefetchWeights();
   void Assign(const Lanes& variables, const Lanes& values);
   void WatchForOverflow(const Lanes& values);
 

@@ -22,6 +22,27 @@ bool FitsCooperativeMatrices(const DeviceInfo& device) {
 
 Expr ProductFlops(Value matmul) { return matmul->size() * MatrixProduct(matmul).k * 2; }
 
+std::vector<Tiling> ProposeForKind(const Step& step, const Target& target, Symbols symbols) {
+  const DeviceInfo& device = target.device;
+  switch (step.kind) {
+    case Step::kElementwise:
+      return ProposeElementwise(step, target, symbols);
+    case Step::kReduce:
+      return ProposeReduce(step, target, symbols);
+    case Step::kMatMul:
+      return ProposeMatMul(step, target, symbols);
+    case Step::kAttention:
+      return ProposeAttention(step, target, symbols);
+    case Step::kScan:
+    case Step::kSort: {
+      const bool is_long = !device.is_cpu && step.anchor->shape.back().Evaluate(symbols) > 1024;
+      return {{.threads = std::min(is_long ? 512 : 64, device.max_threads)}};
+    }
+    default:
+      return {{.threads = std::min(128, device.max_threads)}};
+  }
+}
+
 }  // namespace
 
 std::string_view MatrixUnitName(MatrixUnit unit) { return kUnitNames[static_cast<size_t>(unit)]; }
@@ -44,26 +65,25 @@ std::vector<MatrixUnit> ClaimedMatrixUnits(const DeviceInfo& device) {
   return units;
 }
 
-std::vector<Tiling> ProposeTilings(const Step& step, const Target& target,
-                                   std::span<const int64_t> symbols) {
-  const DeviceInfo& device = target.device;
-  switch (step.kind) {
-    case Step::kElementwise:
-      return ProposeElementwise(step, target, symbols);
-    case Step::kReduce:
-      return ProposeReduce(step, target, symbols);
-    case Step::kMatMul:
-      return ProposeMatMul(step, target, symbols);
-    case Step::kAttention:
-      return ProposeAttention(step, target, symbols);
-    case Step::kScan:
-    case Step::kSort: {
-      const bool is_long = !device.is_cpu && step.anchor->shape.back().Evaluate(symbols) > 1024;
-      return {{.threads = std::min(is_long ? 512 : 64, device.max_threads)}};
-    }
-    default:
-      return {{.threads = std::min(128, device.max_threads)}};
-  }
+Target Target::Chained() const {
+  Target target = *this;
+  target.chained = true;
+  target.device.max_threads = std::min(device.max_threads, 128);  // One warpgroup.
+  return target;
+}
+
+std::vector<Tiling> ProposeTilings(const Step& step, const Target& target, Symbols symbols) {
+  std::vector<Tiling> tilings = ProposeForKind(step, target, symbols);
+  if (!target.chained) return tilings;
+  // Tiles in SharedArrays would add to those of the PTX units, and leave no room for a second
+  // group.
+  const bool multiplies = step.kind == Step::kMatMul || step.kind == Step::kAttention;
+  std::erase_if(tilings, [&](const Tiling& tiling) {
+    return tiling.threads != target.device.max_threads ||
+           (multiplies && UnitFor(target, step.operand_type) != target.unit);
+  });
+  for (Tiling& tiling : tilings) tiling.chained = true;
+  return tilings;
 }
 
 absl::StatusOr<Launch> Generate(const Step& step, const Tiling& tiling, const Target& target) {

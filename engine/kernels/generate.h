@@ -31,6 +31,13 @@ struct Target {
   // On an OpenCL device without PTX, a PTX unit runs through slow stand-ins, for tests.
   MatrixUnit unit = MatrixUnit::kFma;
 
+  // Propose tilings that Link() can join: they have `device.max_threads` threads.
+  bool chained = false;
+
+  // Whether launches cost the host so much that small steps should be chained, and the target then.
+  bool PrefersChains() const { return unit >= MatrixUnit::kMmaSync && !device.is_cpu; }
+  Target Chained() const;
+
   // Whether OptimizeOptions::split_fp32_products pays.
   bool MultipliesBf16() const { return unit >= MatrixUnit::kMmaSync; }
 };
@@ -44,11 +51,13 @@ struct Tiling {
   int threads = 0;
   int stages = 0;
   int splits = 1;
+  bool chained = false;
 
   friend bool operator==(const Tiling&, const Tiling&) = default;
 };
 
-// Tilings for the step at these sizes, best first by the cost model. Never empty.
+// Tilings for the step at these sizes, best first by the cost model. Empty only for a chained
+// target, if the step cannot be part of a chain.
 std::vector<Tiling> ProposeTilings(const Step& step, const Target& target,
                                    std::span<const int64_t> symbols);
 

@@ -13,6 +13,13 @@ namespace inferd {
 
 using Symbols = std::span<const int64_t>;
 
+// How many threads it takes to keep the device busy.
+inline int64_t ResidentThreads(const Target& target) {
+  const DeviceInfo& device = target.device;
+  const int per_unit = target.chained ? kChainGroupsPerUnit * device.max_threads : 1024;
+  return int64_t{device.compute_units} * (device.is_cpu ? 16 : per_unit);
+}
+
 // `columns` elements a lane vector, and `rows` vectors a thread.
 std::vector<Tiling> ProposeElementwise(const Step& step, const Target& target, Symbols symbols);
 Launch GenerateElementwise(const Step& step, const Tiling& tiling, const Target& target);

@@ -27,7 +27,7 @@ class MatMulGenerator {
               CeilDiv(product_.n, tiling.columns)},
         tiles_(Product(grid_)),
         splits_(Max(Min(FloorDiv(kMaxSplitGroups, Max(tiles_, 1)), tiling.splits), 1)),
-        emitter_(step, target.device, tiling.threads, tiles_ * splits_),
+        emitter_(step, target.device, tiling, tiles_ * splits_),
         code_(emitter_.code()),
         unit_(Unit::Create(&emitter_,
                            {UnitFor(target, step.operand_type), step.operand_type, tiling})) {}

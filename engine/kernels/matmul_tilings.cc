@@ -26,7 +26,8 @@ std::vector<TileShape> TileShapes(MatrixUnit kind, const DeviceInfo& device) {
       if (device.is_cpu) return {{64, 32, 1}, {128, 16, 2}};
       return {{128, 256, 2}, {128, 192, 2}, {128, 128, 2}, {128, 96, 2},  {128, 64, 2},
               {128, 32, 2},  {256, 128, 2}, {256, 64, 2},  {192, 128, 3}, {192, 192, 3},
-              {64, 128, 1},  {64, 96, 1},   {64, 64, 1},   {64, 32, 1},   {64, 16, 1}};
+              {128, 96, 1},  {128, 64, 1},  {128, 32, 1},  {64, 128, 1},  {64, 48, 1},
+              {64, 96, 1},   {64, 64, 1},   {64, 32, 1},   {64, 16, 1}};
     case MatrixUnit::kMmaSync:
       if (device.is_cpu) return {{32, 32, 2}, {16, 32, 2}};
       return {{128, 128, 4}, {128, 128, 8}, {128, 96, 4}, {128, 64, 4}, {64, 128, 4},
@@ -38,7 +39,7 @@ std::vector<TileShape> TileShapes(MatrixUnit kind, const DeviceInfo& device) {
     case MatrixUnit::kFma:
       break;
   }
-  if (device.is_cpu) return {{32, 32, 64}, {16, 32, 32}};
+  if (device.is_cpu) return {{32, 32, 64}, {16, 32, 128}};
   return {{128, 128, 256}, {128, 64, 128}, {64, 64, 128}, {64, 64, 256},
           {128, 32, 256},  {32, 32, 128},  {16, 16, 64}};
 }
@@ -69,6 +70,7 @@ class MatMulPlanner {
   MatMulPlanner(const Step& step, const Target& target, Symbols symbols)
       : step_(step),
         device_(target.device),
+        chained_(target.chained),
         kind_(UnitFor(target, step.operand_type)),
         rates_(RatesOf(kind_, device_)),
         product_(step.anchor),
@@ -80,7 +82,10 @@ class MatMulPlanner {
   std::vector<Tiling> Propose() {
     for (const TileShape& shape : TileShapes(kind_, device_)) {
       Tiling tiling{shape.rows, shape.columns, 0, shape.teams * rates_.team_threads};
-      if (tiling.threads > device_.max_threads) continue;
+      tiling.chained = chained_;
+      if (tiling.threads > device_.max_threads ||
+          (chained_ && tiling.threads < device_.max_threads))
+        continue;
       for (const int depth : Depths()) {
         tiling.depth = depth;
         IsPtx() ? AddPipelines(tiling) : AddPortable(tiling);
@@ -166,7 +171,7 @@ class MatMulPlanner {
     const double registers = area / t.threads + 70;
     const double resident = std::clamp(
         std::floor(std::min(228.0 * 1024 / (shared_bytes + 1024), 65536 / (registers * t.threads))),
-        1.0, std::max(groups, 1.0));
+        1.0, std::clamp<double>(groups, 1, chained_ ? kChainGroupsPerUnit : 16));
 
     // Small tiles are bound by shared memory, from which each team reads its rows and columns.
     const double teams = static_cast<double>(t.threads) / rates_.team_threads;
@@ -190,6 +195,7 @@ class MatMulPlanner {
 
   const Step& step_;
   const DeviceInfo& device_;
+  const bool chained_;
   const MatrixUnit kind_;
   const Rates rates_;
   const MatrixProduct product_;

@@ -77,18 +77,14 @@ int CeilPowerOfTwo(int64_t n, int limit) {
   return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(n, 1, limit))));
 }
 
-// Threads that keep the device busy.
-int64_t Occupancy(const DeviceInfo& device) {
-  return int64_t{device.compute_units} * (device.is_cpu ? 16 : 1024);
-}
-
-std::vector<Tiling> ProposeAlongRows(const Step& step, const Rows& rows, const DeviceInfo& device,
+std::vector<Tiling> ProposeAlongRows(const Step& step, const Rows& rows, const Target& target,
                                      Symbols symbols) {
+  const DeviceInfo& device = target.device;
   const int width = PowerOfTwoDividing(rows.length, PreferredWidth(step));
   const int64_t vectors = rows.length.Evaluate(symbols) / width;
   const int64_t count = std::max<int64_t>(rows.rows.Evaluate(symbols), 1);
   const int largest = std::min(device.subgroup_size > 0 ? 512 : 32, device.max_threads);
-  const int busy = CeilPowerOfTwo(std::min(Occupancy(device) / count, vectors), largest);
+  const int busy = CeilPowerOfTwo(std::min(ResidentThreads(target) / count, vectors), largest);
   const int best = std::max({CeilPowerOfTwo((vectors + 3) / 4, largest), busy});
 
   std::vector<Tiling> tilings;
@@ -101,8 +97,9 @@ std::vector<Tiling> ProposeAlongRows(const Step& step, const Rows& rows, const D
   return tilings;
 }
 
-std::vector<Tiling> ProposeAcrossRows(const Step& step, const Rows& rows, const DeviceInfo& device,
+std::vector<Tiling> ProposeAcrossRows(const Step& step, const Rows& rows, const Target& target,
                                       Symbols symbols) {
+  const DeviceInfo& device = target.device;
   const Shape& shape = step.anchor->shape;
   const int width = PowerOfTwoDividing(shape.back(), PreferredWidth(step));
   const int threads = std::min(128, device.max_threads);
@@ -111,7 +108,7 @@ std::vector<Tiling> ProposeAcrossRows(const Step& step, const Rows& rows, const 
   const Tiling plain{.rows = 1, .columns = width, .depth = 1, .threads = threads};
   std::vector<Tiling> tilings = {plain};
 
-  const int team = CeilPowerOfTwo(std::min(Occupancy(device) / vectors, length / 8), 32);
+  const int team = CeilPowerOfTwo(std::min(ResidentThreads(target) / vectors, length / 8), 32);
   Tiling shared = plain;
   shared.splits = team;
   shared.threads = std::min(256, device.max_threads);
@@ -127,7 +124,7 @@ std::vector<Tiling> ProposeAcrossRows(const Step& step, const Rows& rows, const 
     Tiling blocked = plain;
     blocked.rows = block;
     blocked.columns = std::min(width, block * length > 64 ? 4 : 8);
-    const bool pays = !device.is_cpu && vectors / block >= Occupancy(device) / 4;
+    const bool pays = !device.is_cpu && vectors / block >= ResidentThreads(target) / 4;
     tilings.insert(pays ? tilings.begin() : tilings.end(), blocked);
   }
   if (width > 2) {
@@ -146,7 +143,7 @@ class ReduceGenerator {
         row_width_(std::max(tiling.columns, 1)),
         teams_per_group_(tiling.threads / tiling.splits),
         teams_(FloorDiv(rows_.rows, row_width_ * tiling.rows)),
-        emitter_(step, device, tiling.threads, CeilDiv(teams_, teams_per_group_)),
+        emitter_(step, device, tiling, CeilDiv(teams_, teams_per_group_)),
         code_(emitter_.code()),
         collective_(&emitter_, {tiling.splits, across_ ? teams_per_group_ : 1}) {}
 
@@ -255,8 +252,8 @@ class ReduceGenerator {
 
 std::vector<Tiling> ProposeReduce(const Step& step, const Target& target, Symbols symbols) {
   const Rows rows(step);
-  return RunsAcrossRows(step, rows, symbols) ? ProposeAcrossRows(step, rows, target.device, symbols)
-                                             : ProposeAlongRows(step, rows, target.device, symbols);
+  return RunsAcrossRows(step, rows, symbols) ? ProposeAcrossRows(step, rows, target, symbols)
+                                             : ProposeAlongRows(step, rows, target, symbols);
 }
 
 Launch GenerateReduce(const Step& step, const Tiling& tiling, const Target& target) {

@@ -13,7 +13,7 @@ Launch GenerateScan(const Step& step, const Tiling& tiling, const Target& target
   const Fn fn = scan->As<op::Scan>()->fn;
   const std::string_view type = RegisterType(scan->dtype);
   const Expr& length = scan->shape.back();
-  Emitter emitter(step, target.device, tiling.threads,
+  Emitter emitter(step, target.device, tiling,
                   Product(std::span(scan->shape).first(scan->rank() - 1)));
   KernelWriter& code = emitter.code();
 

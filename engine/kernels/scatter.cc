@@ -25,7 +25,7 @@ Launch GenerateScatter(const Step& step, const Tiling& tiling, const Target& tar
   }
 
   const Expr count = Product(parallel);
-  Emitter emitter(step, target.device, tiling.threads, CeilDiv(count, tiling.threads));
+  Emitter emitter(step, target.device, tiling, CeilDiv(count, tiling.threads));
   KernelWriter& code = emitter.code();
   const Expr item = emitter.group() * tiling.threads + code.thread();
   code.If(code.Test({{count - 1 - item}}), [&] {

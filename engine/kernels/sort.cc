@@ -47,8 +47,7 @@ void CompareAndSwap(Emitter& emitter, const Expr& row, const Expr& low, const Ex
 Launch GenerateSort(const Step& step, const Tiling& tiling, const Target& target) {
   const Shape& shape = step.anchor->shape;
   const Expr& length = shape.back();
-  Emitter emitter(step, target.device, tiling.threads,
-                  Product(std::span(shape).first(shape.size() - 1)));
+  Emitter emitter(step, target.device, tiling, Product(std::span(shape).first(shape.size() - 1)));
   KernelWriter& code = emitter.code();
   const Expr row = emitter.group() * length;
   const auto for_each_slot = [&](KernelWriter::LoopBody body) {

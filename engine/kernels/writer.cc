@@ -200,7 +200,10 @@ std::string KernelWriter::TopVar(std::string_view type, std::string_view initial
 }
 
 std::string KernelWriter::Shared(std::string_view type, int length) {
-  source_.shared.push_back({std::string(type), NewName("shared"), length});
+  // Kernels that are linked share the arrays whose names agree.
+  const auto earlier = std::ranges::count(source_.shared, type, &SharedArray::type);
+  source_.shared.push_back(
+      {std::string(type), absl::StrCat("shared_", type, "_", earlier), length});
   return source_.shared.back().name;
 }
 

@@ -108,6 +108,21 @@ absl::Status Binding::CheckExtents(const Task& task) {
   return absl::OkStatus();
 }
 
+double Binding::EstimateCost(const Task& task) {
+  constexpr double kFlopsPerByte = 200;
+  const auto work = static_cast<double>((*this)[task.measures[0]]);
+  const bool multiplies = task.step->kind == Step::kMatMul || task.step->kind == Step::kAttention;
+  double cost = work / kFlopsPerByte;
+  for (const auto* slots : {&task.inputs, &task.outputs}) {
+    for (const SlotId id : *slots) {
+      // Of a large table, only a few rows are read.
+      const auto bytes = static_cast<double>(Bytes(id).value_or(0));
+      cost += multiplies ? bytes : std::min(bytes, work * sizeof(double));
+    }
+  }
+  return cost;
+}
+
 Scale Binding::ScaleOf(const Task& task) {
   Scale scale{};
   std::ranges::transform(task.measures, scale.begin(), [&](SizeId id) {
@@ -191,6 +206,7 @@ absl::Status Binding::AddCommands(const Task& task, std::span<const BufferOffset
   for (const SlotId id : task.outputs) dispatch.buffers.push_back(places[id]);
   fixtures.AppendTo(dispatch.buffers, kernel.uses_faults,
                     kernel.scratch_bytes ? &places[task.scratch] : nullptr);
+  dispatch.buffers.resize(kernel.num_buffers, dispatch.buffers.front());
   stream.Add(std::move(dispatch));
   return absl::OkStatus();
 }

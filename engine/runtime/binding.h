@@ -51,6 +51,9 @@ class Binding {
   // ResourceExhausted if one of the task's loops is too long.
   absl::Status CheckExtents(const Task& task);
 
+  // The bytes that a typical GPU could stream in the time that the task's work takes.
+  double EstimateCost(const Task& task);
+
   Scale ScaleOf(const Task& task);
   const TaskKernel& KernelOf(const Task& task);  // That of the nearest size class.
   int64_t ScratchBytes(const Task& task);        // 0 until the task has kernels.

@@ -7,7 +7,9 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "engine/kernels/generate.h"
+#include "engine/kernels/link.h"
 #include "engine/runtime/binding.h"
 #include "engine/runtime/describe.h"
 #include "engine/runtime/parallel.h"
@@ -57,10 +59,14 @@ absl::Status ForEachDraft(std::span<Draft> drafts, absl::FunctionRef<absl::Statu
 }
 
 absl::Status Propose(Draft& draft, const CompileOptions& options) {
+  const Target& target = draft.program->options.target;
   for (const Sample& sample : options.samples) {
     Choice& choice = draft.choices.emplace_back(draft.program, draft.task, &sample);
-    choice.tilings =
-        ProposeTilings(*draft.task->step, draft.program->options.target, sample.symbols);
+    if (sample.chained && !draft.at_load) {
+      choice.tilings = ProposeTilings(*draft.task->step, target.Chained(), sample.symbols);
+    }
+    if (choice.tilings.empty())
+      choice.tilings = ProposeTilings(*draft.task->step, target, sample.symbols);
     choice.chosen = std::min(options.tiling.value_or(0), choice.tilings.size() - 1);
     if (!options.tiling && choice.tilings.size() > options.tuning.options.candidates) {
       choice.tilings.resize(std::max<size_t>(options.tuning.options.candidates, 1));
@@ -84,6 +90,28 @@ absl::Status GenerateChosen(Draft& draft) {
   return absl::OkStatus();
 }
 
+// Makes the chained kernels entries of one, which becomes the source of each.
+void LinkChained(std::span<Draft> drafts, KernelSource& linked) {
+  std::vector<Draft::Generated*> chained;
+  std::vector<const KernelSource*> parts;
+  for (Draft& draft : drafts) {
+    for (Draft::Generated& generated : draft.generated) {
+      if (!generated.tiling.chained) continue;
+      chained.push_back(&generated);
+      parts.push_back(&generated.launch.source);
+    }
+  }
+  if (parts.empty()) return;
+  Linked result = Link(parts);
+  linked = std::move(result.source);
+  for (size_t i = 0; i < chained.size(); ++i) {
+    Launch& launch = chained[i]->launch;
+    launch.source.num_buffers = linked.num_buffers;
+    launch.scalars.resize(linked.num_scalars);
+    launch.scalars.back() = result.entries[i];
+  }
+}
+
 TaskKernel Install(Program& program, const Draft::Generated& generated,
                    std::shared_ptr<const Kernel> compiled) {
   const Launch& launch = generated.launch;
@@ -91,7 +119,8 @@ TaskKernel Install(Program& program, const Draft::Generated& generated,
                     .name = launch.source.name,
                     .tiling = generated.tiling,
                     .groups = program.Intern(launch.groups),
-                    .uses_faults = launch.uses_faults};
+                    .uses_faults = launch.uses_faults,
+                    .num_buffers = launch.source.num_buffers};
   for (const Expr& scalar : launch.scalars) kernel.scalars.push_back(program.Intern(scalar));
   if (HasScratch(launch)) kernel.scratch_bytes = program.Intern(launch.scratch_bytes);
   return kernel;
@@ -113,16 +142,20 @@ absl::Status CompileKernels(DeviceContext& context, const CompileOptions& option
     ABSL_RETURN_IF_ERROR(ForEachDraft(drafts, GenerateChosen));
   }
 
+  KernelSource linked;
+  LinkChained(drafts, linked);
   std::vector<const KernelSource*> sources;
   for (const Draft& draft : drafts) {
     for (const Draft::Generated& generated : draft.generated) {
-      sources.push_back(&generated.launch.source);
+      sources.push_back(generated.tiling.chained ? &linked : &generated.launch.source);
     }
   }
   const std::vector<KernelCache::Result> compiled = context.kernels.Get(sources);
   auto next = compiled.begin();
   for (const Draft& draft : drafts) {
     Task& task = *draft.task;
+    task.kernels.clear();
+    task.classes.clear();
     for (const Draft::Generated& generated : draft.generated) {
       if (!next->ok()) return BlameStep(*task.step, next->status());
       task.kernels.push_back(Install(*draft.program, generated, **next++));
@@ -143,8 +176,17 @@ absl::Status CompileKernels(DeviceContext& context, const CompileOptions& option
 absl::Status CompileProgram(DeviceContext& context, WeightStore& weights,
                             const CompileOptions& options, Program& program) {
   ForEachProgram(program, [&](Program& each) { weights.Share(each); });
-  ABSL_RETURN_IF_ERROR(CompileKernels(context, options, program));
-  absl::Status status;
+  CompileOptions chained = options;
+  bool any_chained = false;
+  for (Sample& sample : chained.samples) {
+    any_chained |= sample.chained = program.options.chains && IsBoundByLaunches(program, sample);
+  }
+  absl::Status status = CompileKernels(context, chained, program);
+  if (any_chained && absl::IsInternal(status)) {
+    // A chain asks more of a compiler than its parts do, and only speed is lost without it.
+    context.warn(absl::StrCat("cannot chain kernels: ", status.message()));
+    status = CompileKernels(context, options, program);
+  }
   ForEachProgram(program, [&](Program& each) {
     if (status.ok()) status = weights.Load(context, each);
   });

@@ -11,7 +11,7 @@ namespace inferd {
 
 std::string DescribeTiling(const Tiling& tiling) {
   return absl::StrCat(tiling.rows, "x", tiling.columns, "x", tiling.depth, " t", tiling.threads,
-                      " s", tiling.stages, " /", tiling.splits);
+                      " s", tiling.stages, " /", tiling.splits, tiling.chained ? " chained" : "");
 }
 
 std::string DescribeShapes(const Step& step, std::span<const int64_t> symbols) {

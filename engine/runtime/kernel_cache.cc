@@ -25,7 +25,8 @@ struct KernelCache::Entry {
 std::string DigestOf(const KernelSource& source) {
   std::string text = absl::StrCat(source.name, " ", Digest(source.functions), Digest(source.body),
                                   " ", source.num_buffers, " ", source.num_scalars, " ",
-                                  source.threads, " ", static_cast<int>(source.extension));
+                                  source.threads, " ", static_cast<int>(source.extension), " ",
+                                  source.ptx_shared_bytes, source.chained ? " chained" : "");
   for (const SharedArray& array : source.shared) {
     absl::StrAppend(&text, " ", array.type, " ", array.name, " ", array.length);
   }

@@ -49,6 +49,7 @@ struct TaskKernel {
   SizeId groups = 0;
   bool uses_faults = false;
   std::optional<SizeId> scratch_bytes;
+  int num_buffers = 0;  // A linked kernel takes more than the task needs.
 };
 
 // The logarithms of a task's `measures`. Tasks that are near in these want the same tiling.
@@ -105,6 +106,7 @@ struct ProgramOptions {
   Target target;
   bool fp16 = false;
   bool split_fp32_products = false;
+  bool chains = false;  // Whether to link the kernels for sizes at which launches dominate.
 };
 
 // PlanProgram() makes one without a device, and CompileProgram() adds kernels and weights. It is

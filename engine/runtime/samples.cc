@@ -7,6 +7,8 @@
 #include <set>
 #include <utility>
 
+#include "absl/status/status.h"
+#include "engine/runtime/binding.h"
 #include "engine/runtime/symbols.h"
 
 namespace inferd {
@@ -62,6 +64,22 @@ std::optional<std::vector<int64_t>> Vary(const Program& program, int64_t batch, 
 }
 
 }  // namespace
+
+bool IsBoundByLaunches(Program& program, const Sample& sample) {
+  // Three microseconds of a large GPU.
+  constexpr double kBytesPerLaunch = 6e6;
+  double bytes = 0;
+  int launches = 0;
+  ForEachProgram(program, [&](Program& each) {
+    Binding binding(each, sample.symbols);
+    for (const Task& task : each.tasks) {
+      if (!task.has_kernel()) continue;
+      bytes += binding.EstimateCost(task);
+      ++launches;
+    }
+  });
+  return launches > 2 && bytes < launches * kBytesPerLaunch;
+}
 
 Sample ExampleSample(const Program& program) {
   return {program.graph.examples, GuardsHold(program.graph, program.graph.examples) ? 1.0 : 0.0};

@@ -17,7 +17,12 @@ struct Sample {
 
   // How much its speed matters beside the others'. 0 if it breaks a guard, and so must not run.
   double importance = 1;
+
+  bool chained = false;  // Whether its kernels are linked into one.
 };
+
+// Whether the program's kernels take less time at these sizes than launching them does.
+bool IsBoundByLaunches(Program& program, const Sample& sample);
 
 // The graph's example.
 Sample ExampleSample(const Program& program);

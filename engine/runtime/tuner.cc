@@ -50,16 +50,9 @@ std::string KeyOf(const Choice& choice) {
 
 // Proportional to a task's time on a typical GPU. It only orders the work.
 double EstimateCost(const Choice& choice) {
-  constexpr double kFlopsPerByte = 100;
-  constexpr double kFlopsPerLaunch = 5e8;
-  Binding binding(*choice.program, choice.sample->symbols);
-  double cost = kFlopsPerLaunch + static_cast<double>(binding[choice.task->measures[0]]);
-  for (const auto* slots : {&choice.task->inputs, &choice.task->outputs}) {
-    for (const SlotId id : *slots) {
-      cost += kFlopsPerByte * static_cast<double>(binding.Bytes(id).value_or(0));
-    }
-  }
-  return cost;
+  constexpr double kBytesPerLaunch = 5e6;
+  return kBytesPerLaunch +
+         Binding(*choice.program, choice.sample->symbols).EstimateCost(*choice.task);
 }
 
 // A job's priority is its share of each sample's run, so that small batches get their turn.

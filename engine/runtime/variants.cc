@@ -64,7 +64,10 @@ absl::StatusOr<int64_t> Variant::BytesFor(std::span<const Dims> dims) const {
 
 ProgramOptions OptionsFor(const Target& target, Precision precision) {
   const bool fp16 = precision == Precision::kFp16;
-  return {.target = target, .fp16 = fp16, .split_fp32_products = !fp16 && target.MultipliesBf16()};
+  return {.target = target,
+          .fp16 = fp16,
+          .split_fp32_products = !fp16 && target.MultipliesBf16(),
+          .chains = target.PrefersChains()};
 }
 
 Variants::Variants(std::unique_ptr<OnnxModel> model, std::string identity, Accelerator* accelerator,

@@ -31,6 +31,8 @@ struct RunOptions {
   // Each step takes this one of the tilings proposed for the inputs' sizes, or else its last.
   int tiling = 0;
 
+  bool chains = false;  // Link small kernels into one, as on a GPU whose launches are slow.
+
   // Lowers the limits that the compiler and the memory plan see.
   std::function<void(DeviceInfo&)> shrink;
 

@@ -117,7 +117,9 @@ void Define(std::span<const std::string> names, std::vector<const Function*>& se
     if (entry == GetLibrary().end() || std::ranges::count(seen, &entry->second) > 0) continue;
     seen.push_back(&entry->second);
     Define(entry->second.calls, seen, text);
-    absl::StrAppend(&text, entry->second.definition, "\n");
+    // Linked kernels may each bring the same function.
+    absl::StrAppend(&text, "#ifndef HAS_", entry->first, "\n#define HAS_", entry->first, "\n",
+                    entry->second.definition, "\n#endif\n");
   }
 }
 

@@ -8,7 +8,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "engine/kernels/units/units.h"
 
 namespace inferd {
 namespace {
@@ -62,13 +61,8 @@ class InlinePtx : public Ptx {
 
   std::string DeclareShared(int bytes, bool hopper) override {
     code_.source().extension = hopper ? Extension::kPtxHopper : Extension::kPtx;
-    const std::string address = code_.Var("int", "0");
-    Operands operands;
-    const std::string out = operands.Out("=r", address);
-    const std::string text = absl::StrFormat(".shared .align %d .b8 tiles[%d]; mov.u32 %s, tiles;",
-                                             kSwizzleBytes, bytes, out);
-    Emit(operands, hopper ? absl::StrCat("mov.u32 ", out, ", 0; ", ForHopper(text)) : text);
-    return address;
+    code_.source().ptx_shared_bytes = bytes;
+    return "PTX_SHARED";
   }
 
   void StoreShared(const std::string& address, const Words& words) override {

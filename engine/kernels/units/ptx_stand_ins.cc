@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "engine/kernels/units/ptx.h"
 
 namespace inferd {
@@ -76,12 +76,12 @@ class PtxStandIns : public Ptx {
       : emitter_(*emitter), code_(emitter->code()), operand_type_(operand_type) {}
 
   std::string DeclareShared(int bytes, bool /*hopper*/) override {
-    code_.source().functions +=
-        operand_type_ == DType::kF16
-            ? "#define OPERAND_LOW HALF_LOW\n#define OPERAND_HIGH HALF_HIGH\n"
-            : "#define OPERAND_LOW(w) AS_FLOAT(w << 16)\n"
-              "#define OPERAND_HIGH(w) AS_FLOAT(w & 0xffff0000u)\n";
-    code_.source().functions += kFunctions;
+    absl::StrAppend(&code_.source().functions, "#ifndef OPERAND_LOW\n",
+                    operand_type_ == DType::kF16
+                        ? "#define OPERAND_LOW HALF_LOW\n#define OPERAND_HIGH HALF_HIGH\n"
+                        : "#define OPERAND_LOW(w) AS_FLOAT(w << 16)\n"
+                          "#define OPERAND_HIGH(w) AS_FLOAT(w & 0xffff0000u)\n",
+                    kFunctions, "#endif\n");
     tiles_ = code_.Shared("uint", bytes / 4);
     lanes_ = code_.Shared("uint", code_.threads() * 8);
     return "0";

@@ -55,11 +55,14 @@ int SharedBytesForTiles(const Unit::Options& options, const DeviceInfo& device) 
   // The PTX units leave room for the padding that aligns their tiles.
   constexpr int kHopperSharedBytes = 227 * 1024;
   constexpr int kStaticSharedBytes = 48 * 1024;
+  // In a chain they leave room for the other kernels' arrays too.
+  const bool chained = options.tiling.chained;
+  const int spare = (chained ? 8 : 2) * kSwizzleBytes;
   switch (options.kind) {
     case MatrixUnit::kWgmma:
-      return kHopperSharedBytes - 2 * kSwizzleBytes;
+      return kHopperSharedBytes / (chained ? kChainGroupsPerUnit : 1) - spare;
     case MatrixUnit::kMmaSync:
-      return kStaticSharedBytes - 2 * kSwizzleBytes;
+      return kStaticSharedBytes - spare;
     case MatrixUnit::kCooperativeMatrix:
       return device.max_shared_bytes - options.tiling.threads / device.subgroup_size *
                                            device.fp16_fragment.m * device.fp16_fragment.n * 4;

@@ -1,6 +1,7 @@
 // Matrix products, convolutions and attention, on every unit and under every proposed tiling.
 
 #include <cmath>
+#include <string>
 #include <vector>
 
 #include "tests/engine/kernels/kernel_check.h"
@@ -45,6 +46,20 @@ TEST_F(MatMulTest, ReportsWhatDoesNotFitFp16) {
   const Value large =
       b_.MatMul(Input({4, 8}, DType::kF32, 300), Input({8, 8}, DType::kF32, 300), {});
   EXPECT_ERROR(Run({b_.MatMul(large, Weights({8, 8}), {})}, {.fp16 = true}), kOutOfRange, "");
+}
+
+// More steps and buffers than one launch of a chain holds, each needing all of the step before.
+TEST_F(MatMulTest, RunsInAChain) {
+  Value x = Input({Dynamic(70), 64});
+  std::vector<std::string> kernels;
+  for (int layer = 0; layer < 20; ++layer) {
+    const Value product = b_.Map(Fn::kAdd, {b_.MatMul(x, Weights({64, 64}), {}), Weights({64})});
+    x = b_.Map(Fn::kSub,
+               {b_.Softmax(product), b_.Slice(product, 0, x->shape[0] - 1, x->shape[0], -1)});
+    x = b_.Map(Fn::kMul, {x, b_.Scalar(DType::kF32, 0.2)});
+    kernels.insert(kernels.end(), {"matmul", "rows"});
+  }
+  Check({x}, kernels, {.unit = Units().front(), .fp16 = true, .chains = true}, 1e-2);
 }
 
 class AttentionTest : public KernelTest {

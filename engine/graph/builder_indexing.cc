@@ -41,14 +41,24 @@ std::optional<Expr> AsLinear(Value node) {
   return linear;
 }
 
-// The elements of `indices` as one expression over its coordinates.
-std::optional<Expr> AsExpression(Value indices) {
-  const auto* view = indices->inputs.size() == 1 ? indices->As<op::View>() : nullptr;
-  Value source = view != nullptr ? indices->inputs[0] : indices;
-  if (source->Is(Fn::kCast) && source->inputs[0]->Is<op::Iota>()) source = source->inputs[0];
-  const std::optional<Expr> value =
-      source->Is<op::Iota>() ? source->As<op::Iota>()->value : AsLinear(source);
-  return value && view != nullptr ? value->At(view->index) : value;
+// The elements of `indices` as one expression over its coordinates. This follows sums and products
+// that are too large to fold into an Iota: one that proves to be an index is small enough.
+std::optional<Expr> AsExpression(Value indices, int depth = 8) {
+  if (const auto* iota = indices->As<op::Iota>()) return iota->value;
+  const bool is_wide = indices->dtype == DType::kI32 || indices->dtype == DType::kI64;
+  if (!is_wide || depth == 0) return std::nullopt;
+  if (indices->inputs.empty()) return AsLinear(indices);
+  const auto operand = [&](size_t i) { return AsExpression(indices->inputs[i], depth - 1); };
+  if (const auto* view = indices->As<op::View>(); view != nullptr && view->conditions.empty()) {
+    const std::optional<Expr> value = operand(0);
+    return value ? std::optional(value->At(view->index)) : std::nullopt;
+  }
+  if (indices->Is(Fn::kCast)) return indices->inputs[0]->Is<op::Iota>() ? operand(0) : std::nullopt;
+  if (!indices->Is(Fn::kAdd) && !indices->Is(Fn::kMul)) return std::nullopt;
+  const std::optional<Expr> a = operand(0);
+  const std::optional<Expr> b = a ? operand(1) : std::nullopt;
+  if (!b || a->complexity() + b->complexity() > 32) return std::nullopt;
+  return indices->Is(Fn::kAdd) ? *a + *b : *a * *b;
 }
 
 // Moves into `index` each of `indices` that is an expression within range, as `holds` judges that

@@ -87,6 +87,24 @@ TEST_F(BuilderTest, AMaskGatheredByPositionIsAView) {
   EXPECT_TRUE(sizes.guards.empty());
 }
 
+TEST_F(BuilderTest, OffsetsTooLargeForAnIotaStillMakeAView) {
+  const Expr area = length * sizes.NewSymbol(7);
+  const Value mask = b.Input(DType::kBool, {batch, area});
+  const Value rows = b.Iota({batch, 1}, Expr::Variable(0, batch));
+  const Value offsets = b.Map(Fn::kAdd, {b.Map(Fn::kMul, {rows, b.Iota({}, area)}),
+                                         b.Iota({area}, Expr::Variable(0, area))});
+  EXPECT_FALSE(offsets->Is<op::Iota>());
+  EXPECT_EQ(b.Gather(b.Reshape(mask, {batch * area}), mask->shape, {std::nullopt}, {offsets}),
+            mask);
+}
+
+TEST_F(BuilderTest, ASliceOfOnePartSkipsTheConcat) {
+  const Value x = b.Input(DType::kF32, {length});
+  const Value all = b.Concat({Weights({2}), x, Weights({3})}, 0);
+  EXPECT_EQ(b.Slice(all, 0, 2, length), x);
+  EXPECT_EQ(b.Slice(all, 0, 1, length)->inputs[0], all);
+}
+
 TEST_F(BuilderTest, AGatherOfPositionsIsGuardedByTheTable) {
   const Value positions = b.Iota({length}, Expr::Variable(0, length));
   EXPECT_TRUE(b.Gather(Weights({4}), {length}, {std::nullopt}, {positions})->Is<op::Gather>());

@@ -8,6 +8,7 @@ stage=build/dist/$1/inferd
 level=$2
 shift 2
 env=$PWD/build/env
+PATH=$env/bin:$PATH
 
 rm -rf "$stage"
 mkdir -p "$stage"/{bin,lib,share/licenses}

@@ -24,6 +24,9 @@ namespace {
 // Reshapes and transposes that do not cancel double the size of an index at each step.
 constexpr int64_t kMaxIndexComplexity = 200;
 
+// Following a long chain of Concats anew for each view of it would take quadratic time.
+constexpr int kMaxConcatDepth = 8;
+
 // The index into `from` of a reshape to `to`. Axes that both have at either end stay out of the
 // arithmetic.
 std::vector<Expr> ReshapeIndex(std::span<const Expr> from, std::span<const Expr> to) {
@@ -118,7 +121,9 @@ std::string ExampleShape(const Sizes& sizes, const Shape& shape) {
 
 Value GraphBuilder::State::SimplifyView(Node& node) {
   Compose(node);
-  while (const Value part = NarrowToPart(node)) {
+  for (int depth = 0; depth < kMaxConcatDepth; ++depth) {
+    const Value part = NarrowToPart(node);
+    if (part == nullptr) break;
     node.inputs[0] = part;
     Compose(node);
   }

@@ -235,18 +235,15 @@ Expr FromDigits(const Expr& e) {
   });
 }
 
-}  // namespace algebra
+namespace {
 
-Expr FloorDiv(const Expr& a, const Expr& b) {
-  if (b == 1) return a;
-  if (a.AsConstant() && b.AsConstant()) return FloorQuotient(a.constant(), b.constant());
-  if (b.AsConstant() && b.constant() <= 0) return b == 0 ? 0 : FloorDiv(-a, -b);
-
-  algebra::Fraction fraction{0, algebra::ToDigits(a), b};
+// `rewrites` bounds the search, since cancelling a factor can undo the merging of two divisions.
+Expr Quotient(const Expr& a, const Expr& b, int rewrites) {
+  Fraction fraction{0, ToDigits(a), b};
   if (fraction.numerator != a) {
     fraction.Reduce();
-    fraction.whole = algebra::FromDigits(fraction.whole);
-    fraction.numerator = algebra::FromDigits(fraction.numerator);
+    fraction.whole = FromDigits(fraction.whole);
+    fraction.numerator = FromDigits(fraction.numerator);
   }
   fraction.Reduce();
   const auto& [whole, numerator, divisor] = fraction;
@@ -254,20 +251,33 @@ Expr FloorDiv(const Expr& a, const Expr& b) {
 
   // Kernels divide non-negative numbers faster.
   const auto negative = [](const Term& term) { return term.coefficient < 0; };
-  if (numerator.HasVariables() && std::ranges::all_of(numerator.terms(), negative)) {
-    return whole - FloorDiv(divisor - 1 - numerator, divisor);
+  if (rewrites > 0 && numerator.HasVariables() &&
+      std::ranges::all_of(numerator.terms(), negative)) {
+    return whole - Quotient(divisor - 1 - numerator, divisor, rewrites - 1);
   }
   for (const Term& term : numerator.terms()) {
     const Atom& inner = term.factors[0];
-    if (term.coefficient != 1 || term.factors.size() != 1 || inner.kind != Atom::kFloorDiv)
+    if (rewrites == 0 || term.coefficient != 1 || term.factors.size() != 1 ||
+        inner.kind != Atom::kFloorDiv || HasVariables(inner) != numerator.HasVariables()) {
       continue;
-    if (algebra::HasVariables(inner) != numerator.HasVariables()) continue;
+    }
     // Merging must not take the divisor out of a kernel's 32 bits.
     const Expr merged = inner.b * divisor;
-    if (algebra::Range(merged).low > INT32_MAX) continue;
-    return whole + FloorDiv(inner.a + inner.b * (numerator - Expr::FromAtom(inner)), merged);
+    if (Range(merged).low > INT32_MAX) continue;
+    const Expr rest = numerator - Expr::FromAtom(inner);
+    return whole + Quotient(inner.a + inner.b * rest, merged, rewrites - 1);
   }
   return whole + Expr::FromAtom({.kind = Atom::kFloorDiv, .a = numerator, .b = divisor});
+}
+
+}  // namespace
+}  // namespace algebra
+
+Expr FloorDiv(const Expr& a, const Expr& b) {
+  if (b == 1) return a;
+  if (a.AsConstant() && b.AsConstant()) return FloorQuotient(a.constant(), b.constant());
+  if (b.AsConstant() && b.constant() <= 0) return b == 0 ? 0 : FloorDiv(-a, -b);
+  return algebra::Quotient(a, b, /*rewrites=*/4);
 }
 
 Expr CeilDiv(const Expr& a, const Expr& b) { return FloorDiv(a + b - 1, b); }

@@ -176,7 +176,7 @@ class RandomExprs {
 };
 
 TEST(ExprProperty, AgreesWithPlainIntegers) {
-  for (int seed = 0; seed < 3000; ++seed) {
+  for (int seed = 0; seed < 4000; ++seed) {
     RandomExprs source(seed);
     const Sampled sample = source.Next(1 + seed % 4);
     SCOPED_TRACE(testing::Message() << "seed " << seed << ": " << sample.e.ToString());

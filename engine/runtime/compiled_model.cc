@@ -30,6 +30,13 @@ bool SkipsFp16(const Variant& variant) {
   return variant.overflow_streak >= kLongStreak && ++variant.overflow_streak % kRetryPeriod != 0;
 }
 
+// CPU drivers put off most of their compiling until a kernel's first launch, which can then take
+// minutes with nothing hung.
+absl::Duration PatienceFor(const Variant& variant, absl::Duration asked) {
+  const bool may_compile = variant.program->options.target.device.is_cpu && !variant.has_run;
+  return may_compile ? asked + absl::Minutes(20) : asked;
+}
+
 }  // namespace
 
 CompiledSession::CompiledSession(Variants* variants, std::unique_ptr<Executor> executor)
@@ -47,7 +54,7 @@ absl::StatusOr<std::vector<std::span<std::byte>>> CompiledSession::Stage(
 
 absl::StatusOr<std::vector<Tensor>> CompiledSession::Run(absl::Time deadline) {
   if (staged_ == nullptr) return absl::FailedPreconditionError("no inputs are staged");
-  const RunMode mode{.patience = deadline - absl::Now()};
+  const absl::Duration patience = deadline - absl::Now();
   std::shared_ptr<const Variant> variant = staged_;
   std::vector<int64_t> reads;
   bool without_fp16 = SkipsFp16(*variant);
@@ -60,7 +67,9 @@ absl::StatusOr<std::vector<Tensor>> CompiledSession::Run(absl::Time deadline) {
       ABSL_ASSIGN_OR_RETURN(variant,
                             variants_->Get({dims_, reads, without_fp16, executor_->inputs()}));
     }
-    ABSL_ASSIGN_OR_RETURN(RunResult result, executor_->Run(variant->program, mode));
+    ABSL_ASSIGN_OR_RETURN(RunResult result,
+                          executor_->Run(variant->program, {PatienceFor(*variant, patience)}));
+    if (!variant->has_run && result.kind != RunResult::kBrokeGuard) variant->has_run = true;
     switch (result.kind) {
       case RunResult::kDone:
         if (variant->overflow_streak != 0) variant->overflow_streak = 0;

@@ -33,6 +33,8 @@ struct Frame {
   Layout host_results;  // Of the Host node that starts the current stage.
 };
 
+bool IsAligned(BufferOffset place) { return place.offset % kBufferAlignment == 0; }
+
 bool SamePlace(BufferOffset a, BufferOffset b) {
   return a.buffer == b.buffer && a.offset == b.offset;
 }
@@ -165,7 +167,7 @@ class Interpreter {
       const BufferOffset destination = frame.destinations[i];
       const SlotId id = frame.program.outputs[i];
       const std::vector<SlotId>& kept = stage.regions.back().slots;
-      if (destination.buffer != nullptr && destination.offset % kBufferAlignment == 0 &&
+      if (destination.buffer != nullptr && IsAligned(destination) &&
           std::ranges::find(kept, id) != kept.end()) {
         frame.places[id] = destination;
       }
@@ -290,6 +292,10 @@ class Interpreter {
         ABSL_ASSIGN_OR_RETURN(const int64_t bytes, frame.binding.Bytes(task.outputs[i]));
         destinations[result] = frame.places[task.outputs[i]];
         destinations[result].offset += bytes / trips * trip;
+        // A recurrent state is often stacked too, and the next trip can read it from the stack.
+        for (int j = 0; j < loop.carried && IsAligned(destinations[result]); ++j) {
+          if (body.outputs[j] == body.outputs[result]) destinations[j] = destinations[result];
+        }
       }
       inner.destinations = destinations;
       ABSL_RETURN_IF_ERROR(AddTrip(inner));

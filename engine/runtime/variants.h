@@ -38,6 +38,7 @@ struct Variant {
   BatchVerdict batching;
   std::shared_ptr<const Program> program;
 
+  mutable std::atomic<bool> has_run = false;
   mutable std::atomic<uint32_t> overflow_streak = 0;
 
   // Whether lowering stopped at a size that it had to guess, so that no run can finish.

@@ -1,9 +1,11 @@
 // What the runtime does when its device fails.
 
 #include <memory>
+#include <thread>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "engine/runtime/model.h"
 #include "tests/engine/runtime/model_fixture.h"
@@ -82,11 +84,26 @@ TEST_F(FaultTest, ALostDeviceIsUnavailable) {
   EXPECT_ERROR(Load(), kUnavailable, "");
 }
 
+TEST_F(FaultTest, ACpuDriversFirstRunMayTakeLong) {
+  Write(kDenseModel);
+  ASSERT_OK_AND_ASSIGN(const auto model, Load());
+  ASSERT_OK_AND_ASSIGN(const auto session, model->NewSession());
+  const std::vector<Dims> dims = {{2, 3, 32}};
+  ASSERT_OK(session->Stage(dims));
+  device_->Hang();
+  const std::jthread compiler([&] {
+    absl::SleepFor(absl::Milliseconds(100));
+    device_->Resume();
+  });
+  EXPECT_OK(session->Run(absl::Now() + absl::Milliseconds(1)));
+}
+
 TEST_F(FaultTest, AHungRunKeepsItsMemoryUntilTheDeviceGoes) {
   Write(kDenseModel);
   {
     ASSERT_OK_AND_ASSIGN(const auto model, Load());
     ASSERT_OK_AND_ASSIGN(const auto session, model->NewSession());
+    ASSERT_OK(Infer(*session, {RandomFloats({2, 3, 32})}));
     device_->Hang();
     for (int i = 0; i < 2; ++i) {
       EXPECT_ERROR(Infer(*session, {RandomFloats({2, 3, 32})}, absl::Milliseconds(20)),

@@ -1,5 +1,7 @@
 #include "engine/runtime/parallel.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <atomic>
 #include <thread>
@@ -21,7 +23,14 @@ void ParallelFor(size_t count, absl::FunctionRef<void(size_t)> work) {
   };
   std::vector<std::jthread> helpers;
   const size_t threads = std::min<size_t>(count, ParallelThreads());
-  for (size_t i = 1; i < threads; ++i) helpers.emplace_back(drain);
+  for (size_t i = 1; i < threads; ++i) {
+    helpers.emplace_back([&] {
+      // Requests come first. On Linux this affects only the calling thread.
+      constexpr int kYielding = 10;
+      setpriority(PRIO_PROCESS, 0, std::max(kYielding, getpriority(PRIO_PROCESS, 0)));
+      drain();
+    });
+  }
   drain();
 }
 

@@ -102,6 +102,14 @@ std::vector<Sample> ChooseSamples(const Program& program,
         add(Vary(program, batch, factor), factor == 1 ? 1 : 0.25);
       }
     }
+    // Where items are small, as with rows of a table, batches run to thousands.
+    const int64_t most_bytes =
+        std::min(int64_t{1} << 30, program.options.target.device.memory_bytes / 16);
+    for (int64_t batch = 256; batch <= kMaxElements; batch *= 16) {
+      std::optional<std::vector<int64_t>> symbols = Vary(program, batch, 1);
+      if (!symbols || RunBytes(program, *symbols).value_or(most_bytes) >= most_bytes) break;
+      add(std::move(symbols), 0.1);
+    }
   }
   if (samples.empty()) samples.push_back(ExampleSample(program));
   return samples;

@@ -1,7 +1,9 @@
 #include "engine/runtime/tuner.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -85,18 +87,26 @@ bool Recall(const DiskCache& disk, const Job& job) {
   return true;
 }
 
-void CompileCandidates(DeviceContext& context, std::span<Job> jobs) {
+// Returns the first jobs, whose candidates were all begun by the deadline.
+std::span<Job> CompileCandidates(DeviceContext& context, std::span<Job> jobs, absl::Time deadline) {
   std::vector<std::pair<Job*, size_t>> places;
   for (Job& job : jobs) {
     job.candidates.resize(job.choices.front()->tilings.size());
     for (size_t i = 0; i < job.candidates.size(); ++i) places.emplace_back(&job, i);
   }
+  std::vector<std::atomic<bool>> late(jobs.size());
   ParallelFor(places.size(), [&](size_t i) {
     const auto [job, tiling] = places[i];
+    if (absl::Now() >= deadline) {
+      late[job - jobs.data()] = true;
+      return;
+    }
     const Choice& choice = *job->choices.front();
     job->candidates[tiling] =
         MakeCandidate(context, *choice.program, *choice.task, choice.tilings[tiling]);
   });
+  return jobs.first(std::ranges::find(late, true, [](const auto& is) { return is.load(); }) -
+                    late.begin());
 }
 
 using Times = std::vector<absl::StatusOr<absl::Duration>>;
@@ -191,9 +201,9 @@ absl::StatusOr<std::vector<std::shared_ptr<const Kernel>>> Tune(DeviceContext& c
   // Compiling and timing take turns: a busy host disturbs timings, and an idle GPU slows down.
   const size_t wave = std::max(2, ParallelThreads());
   for (size_t begin = 0; begin < jobs.size() && absl::Now() < budget.deadline; begin += wave) {
-    const std::span<Job> batch =
-        std::span(jobs).subspan(begin, std::min(wave, jobs.size() - begin));
-    CompileCandidates(context, batch);
+    const std::span<Job> batch = CompileCandidates(
+        context, std::span(jobs).subspan(begin, std::min(wave, jobs.size() - begin)),
+        budget.deadline);
     if (budget.options.compile_only) continue;
     for (Job& job : batch) {
       ABSL_ASSIGN_OR_RETURN(const Times times, Race(**bench, job));

@@ -144,7 +144,7 @@ Variants::Built Variants::FindOrBuild(Need need, const TuningBudget& tuning) {
   while (true) {
     need.reads = example.read_sizes;
     if (std::shared_ptr<const Variant> variant = Find(need)) return variant;
-    ABSL_ASSIGN_OR_RETURN(const Graph graph, model_->Lower(example));
+    ABSL_ASSIGN_OR_RETURN(const Graph graph, Lower(example));
     ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Program> program, Plan(graph, need.without_fp16));
     if (std::optional<std::vector<int64_t>> reads = FindWrongGuess(*program, need)) {
       example.read_sizes = *std::move(reads);
@@ -156,6 +156,19 @@ Variants::Built Variants::FindOrBuild(Need need, const TuningBudget& tuning) {
     }
     return Finish(graph, std::move(program), std::move(example), need.without_fp16, tuning);
   }
+}
+
+// A client that sends a wrong shape tends to send it again, and lowering is slow.
+absl::StatusOr<Graph> Variants::Lower(const Example& example) {
+  std::string key = SavedVariant{example}.ToString();
+  if (const auto it = refusals_.find(key); it != refusals_.end()) return it->second;
+  absl::StatusOr<Graph> graph = model_->Lower(example);
+  if (absl::IsInvalidArgument(graph.status())) {
+    constexpr size_t kMostRefusals = 64;
+    if (refusals_.size() == kMostRefusals) refusals_.clear();
+    refusals_[std::move(key)] = graph.status();
+  }
+  return graph;
 }
 
 absl::StatusOr<std::unique_ptr<Program>> Variants::Plan(const Graph& graph,

@@ -78,6 +78,7 @@ class Variants {
   using Built = absl::StatusOr<std::shared_ptr<const Variant>>;
 
   Built FindOrBuild(Need need, const TuningBudget& tuning);
+  absl::StatusOr<Graph> Lower(const Example& example);
   Built Finish(const Graph& graph, std::unique_ptr<Program> program, Example example,
                bool is_fallback, const TuningBudget& tuning);
   absl::StatusOr<std::unique_ptr<Program>> Plan(const Graph& graph, bool without_fp16) const;
@@ -91,7 +92,8 @@ class Variants {
   WeightStore weights_;
 
   std::mutex build_mutex_;
-  bool weights_fit_fp16_ = true;  // Guarded by `build_mutex_`.
+  bool weights_fit_fp16_ = true;                             // Guarded by `build_mutex_`.
+  absl::flat_hash_map<std::string, absl::Status> refusals_;  // Guarded by `build_mutex_`.
 
   mutable std::mutex mutex_;
   // The most recently used first. Guarded by `mutex_`.

@@ -90,11 +90,14 @@ void ModelFixture::Restart(bool pretend_gpu) {
   auto device = std::make_unique<FaultyDevice>(OpenTestDevice());
   device_ = device.get();
   device_->mutable_info().is_cpu = !pretend_gpu;
+  // So little that no size class is for a batch above 32.
+  if (pretend_gpu) device_->mutable_info().memory_bytes = 16 << 20;
   const Accelerator::Options options{
       .cache_dir = cache_dir_, .unit = MatrixUnit::kFma, .warn = [this](std::string_view text) {
         warnings_.emplace_back(text);
       }};
   ASSERT_OK_AND_ASSIGN(accelerator_, Accelerator::Create(std::move(device), options));
+  accelerator_->set_memory_limit(1 << 30);
 }
 
 void ModelFixture::Write(std::string_view graph) { WriteModel(graph, file_); }

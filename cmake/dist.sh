@@ -46,6 +46,8 @@ cp deploy/example/*.npy "$stage/share"
   fi
 done
 
+cp -r "$env/share/licenses/libstdc++" "$stage/share/licenses"
+
 tar --create --directory "$stage/.." --owner 0 --group 0 --sort name inferd |
   xz "-$level" --threads 0 >"$archive"
 du -h "$archive"

@@ -20,8 +20,8 @@ inferd_library(inferd_batching
 inferd_library(inferd_models
   SOURCES
     models/config.cc models/interface.cc models/model_cache.cc models/model_loading.cc
-    models/model_upkeep.cc models/repository.cc models/scheduling.cc models/served_model.cc
-    models/trials.cc
+    models/model_memory.cc models/model_upkeep.cc models/repository.cc models/scheduling.cc
+    models/served_model.cc models/trials.cc
   DEPS inferd_batching inferd_config_proto absl::hash)
 
 inferd_library(inferd_core
@@ -50,7 +50,11 @@ target_include_directories(inferd_daemon SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
 # It runs once, and takes long to optimise.
 set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
+inferd_library(inferd_accelerator_host
+  SOURCES models/accelerator_host.cc
+  DEPS inferd_backends inferd_models inferd_runtime)
+
 add_subdirectory(commands)
 inferd_program(inferd
-  SOURCES main.cc models/accelerator_host.cc models/survey.cc
-  DEPS inferd_backends inferd_commands inferd_daemon inferd_onnx inferd_runtime)
+  SOURCES main.cc models/survey.cc
+  DEPS inferd_accelerator_host inferd_commands inferd_daemon inferd_onnx)

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "engine/kernels/generate.h"
@@ -136,8 +137,8 @@ class Section {
               set(static_cast<int>(std::ranges::find(choices, text) - choices.begin()));
             },
             help)
-        ->transform(CLI::IsMember(choices, CLI::ignore_case))
-        ->type_name("")
+        ->transform(CLI::IsMember(choices, CLI::ignore_case).description(""))
+        ->type_name(absl::StrJoin(choices, "|"))
         ->group(title_);
   }
 
@@ -324,14 +325,11 @@ void AddTritonFlags(CLI::App& app, Flags& flags, Pending& pending) {
   }
 }
 
-void AddCommands(CLI::App& app, Flags& flags, Pending& pending) {
+void AddCommands(CLI::App& app, Flags& flags) {
   const auto add = [&](const char* name, Flags::Command command, const char* help) {
     CLI::App* subcommand = app.add_subcommand(name, help);
     subcommand->footer("It also takes the flags under Devices in `inferd --help`.");
     subcommand->fallthrough()->callback([&flags, command] { flags.command = command; });
-    if (command != Flags::kDevices) {
-      subcommand->add_option("PATH", pending.sources, "An ONNX file, or a repository")->take_all();
-    }
     return Section(subcommand, "Options");
   };
   add("devices", Flags::kDevices, "List each device and its matrix unit");
@@ -399,9 +397,8 @@ std::variant<Flags, int> ParseFlags(int argc, const char* const* argv) {
   app.set_version_flag("--version", absl::StrCat("inferd ", Version()));
   app.option_defaults()->take_last();
   app.require_subcommand(0, 1);
-  std::vector<std::string> files;
-  app.add_option("MODEL", files, "An ONNX file, or a repository")->take_all();
-  AddCommands(app, flags, pending);
+  app.add_option("MODEL", pending.sources, "An ONNX file, or a repository")->take_all();
+  AddCommands(app, flags);
   std::vector<std::string> repositories;
   AddDeviceFlags(app, flags);
   AddModelFlags(app, flags, repositories);
@@ -413,7 +410,6 @@ std::variant<Flags, int> ParseFlags(int argc, const char* const* argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? EXIT_SUCCESS : kUsageError;
   }
-  pending.sources.insert(pending.sources.end(), files.begin(), files.end());
   pending.sources.insert(pending.sources.end(), repositories.begin(), repositories.end());
   if (const absl::Status status = Resolve(pending, flags); !status.ok()) {
     std::cerr << "inferd: " << status.message() << "\n";

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <string_view>
 #include <thread>
 #include <utility>
 
@@ -32,6 +33,10 @@ bool HaveRows(std::span<const Tensor> outputs, int64_t rows) {
 std::vector<Dims> WithRows(std::vector<Dims> dims, int64_t rows) {
   for (Dims& input : dims) input[0] = rows;
   return dims;
+}
+
+absl::Status TooLarge(std::string_view why) {
+  return absl::InvalidArgumentError(absl::StrCat("the inputs are too large for the device: ", why));
 }
 
 // The outputs of a request that runs in pieces.
@@ -160,18 +165,18 @@ Lane::Outputs Lane::RunAlone(const Job& job, Timing& timing) {
   ABSL_RETURN_IF_ERROR(job.Lapsed(Clock::now()));
   ABSL_RETURN_IF_ERROR(fault_);
   const std::vector<Dims> dims = job.InputDims();
-  const absl::StatusOr<Model::Fit> fit = context_.model->Prepare(dims);
+  const absl::StatusOr<Model::Fit> fit = Prepare(dims);
   bool divisible = job.has_rows && job.rows > 1 && policy_.merging != BatchPolicy::kNever;
   if (!fit.ok()) {
-    if (divisible && absl::IsResourceExhausted(fit.status())) return RunInPieces(job, timing);
-    return fit.status();
+    if (!absl::IsResourceExhausted(fit.status())) return fit.status();
+    return divisible ? RunInPieces(job, timing) : TooLarge(fit.status().message());
   }
   divisible = divisible && policy_.Allows(fit->batching);
   if (divisible && fit->device_bytes > policy_.max_batch_bytes) return RunInPieces(job, timing);
   if (fit->device_bytes > policy_.max_request_bytes) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "inputs of these shapes need ", BytesText(fit->device_bytes),
-        " of device memory, and the memory budget leaves ", BytesText(policy_.max_request_bytes)));
+    return TooLarge(absl::StrCat("they need ", BytesText(fit->device_bytes),
+                                 ", and the memory budget leaves ",
+                                 BytesText(policy_.max_request_bytes)));
   }
   const Part part = job.inputs;
   Outputs outputs = Execute({&part, 1}, dims, /*patient=*/!divisible, timing);
@@ -191,13 +196,15 @@ Lane::Outputs Lane::RunInPieces(const Job& job, Timing& timing) {
       continue;
     }
     if (rows == 1) {
-      ABSL_ASSIGN_OR_RETURN(const Model::Fit fit, context_.model->Prepare(dims));
+      const absl::StatusOr<Model::Fit> fit = Prepare(dims);
+      if (absl::IsResourceExhausted(fit.status())) return TooLarge(fit.status().message());
+      ABSL_RETURN_IF_ERROR(fit.status());
       // A verdict at one row may be void. Then that of the example sizes must speak for it.
       const bool independent =
-          policy_.Allows(fit.batching) || policy_.Allows(context_.model->batching().kind);
-      if (!independent || fit.device_bytes > policy_.max_request_bytes) {
-        return absl::InvalidArgumentError(
-            "inputs of these shapes need more device memory than the memory budget leaves");
+          policy_.Allows(fit->batching) || (fit->batching == BatchVerdict::kNoBatchAxis &&
+                                            policy_.Allows(context_.model->batching().kind));
+      if (!independent || fit->device_bytes > policy_.max_request_bytes) {
+        return TooLarge("they need more than the memory budget leaves");
       }
     }
     std::vector<Tensor> inputs;
@@ -214,6 +221,16 @@ Lane::Outputs Lane::RunInPieces(const Job& job, Timing& timing) {
     done += rows;
   }
   return std::move(joined).Take();
+}
+
+absl::StatusOr<Model::Fit> Lane::Prepare(const std::vector<Dims>& dims) {
+  absl::StatusOr<Model::Fit> fit = context_.model->Prepare(dims);
+  // Most likely the sizes could never fit. But a new variant needs a little memory of its own.
+  if (absl::IsResourceExhausted(fit.status()) && !context_.model->IsPrepared(dims) &&
+      context_.reclaim() == Room::kFreed) {
+    return context_.model->Prepare(dims);
+  }
+  return fit;
 }
 
 bool Lane::Suits(const std::vector<Dims>& dims) {

@@ -67,6 +67,8 @@ class Lane {
   Outputs RunAlone(const Job& job, Timing& timing);
   Outputs RunInPieces(const Job& job, Timing& timing);
 
+  absl::StatusOr<Model::Fit> Prepare(const std::vector<Dims>& dims);
+
   // Whether rows may be joined or parted at these sizes, and fit within a batch's memory.
   bool Suits(const std::vector<Dims>& dims);
 

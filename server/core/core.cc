@@ -15,6 +15,8 @@
 namespace inferd::server {
 namespace {
 
+constexpr int kMaxAcquisitions = 32;
+
 int64_t PayloadBytes(const InferRequest& request) {
   int64_t bytes = request.raw_body ? std::ssize(*request.raw_body) : 0;
   for (const RequestInput& input : request.inputs) {
@@ -29,9 +31,7 @@ int64_t PayloadBytes(const InferRequest& request) {
 class Core::Exchange {
  public:
   Exchange(Core* core, std::shared_ptr<const InferRequest> request, Reply reply)
-      : core_(*core), request_(std::move(request)), reply_(std::move(reply)) {
-    job_.arrival = arrival_;
-  }
+      : core_(*core), request_(std::move(request)), reply_(std::move(reply)) {}
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
 
@@ -43,23 +43,32 @@ class Core::Exchange {
   }
 
   static void Begin(std::unique_ptr<Exchange> self) {
-    const absl::StatusOr<std::optional<int64_t>> version = self->Admit();
-    if (!version.ok()) return self->Answer(version.status(), {});
-    Exchange& exchange = *self;
-    exchange.core_.models_.Acquire(
-        exchange.request_->model, *version, std::min(exchange.job_.deadline, exchange.job_.timeout),
-        [self = std::move(self)](absl::StatusOr<ModelCache::Handle> model) mutable {
-          Submit(std::move(self), std::move(model));
-        });
+    if (const absl::Status status = self->Admit(); !status.ok()) return self->Answer(status, {});
+    Acquire(std::move(self));
   }
 
  private:
-  absl::StatusOr<std::optional<int64_t>> Admit() {
-    ABSL_RETURN_IF_ERROR(ReadScheduling(*request_, job_));
+  absl::Status Admit() {
+    ABSL_ASSIGN_OR_RETURN(version_, ParseVersion(request_->version));
     const int64_t bytes = PayloadBytes(*request_);
     ABSL_RETURN_IF_ERROR(core_.Admit(bytes));
     admitted_bytes_ = bytes;
-    return ParseVersion(request_->version);
+    return absl::OkStatus();
+  }
+
+  static void Acquire(std::unique_ptr<Exchange> self) {
+    Exchange& exchange = *self;
+    Job& job = exchange.job_ = {.arrival = exchange.arrival_};
+    if (const absl::Status status = ReadScheduling(*exchange.request_, job); !status.ok()) {
+      return exchange.Answer(status, {});
+    }
+    exchange.model_.reset();
+    ++exchange.acquisitions_;
+    exchange.core_.models_.Acquire(
+        exchange.request_->model, exchange.version_, std::min(job.deadline, job.timeout),
+        [self = std::move(self)](absl::StatusOr<ModelCache::Handle> model) mutable {
+          Submit(std::move(self), std::move(model));
+        });
   }
 
   static void Submit(std::unique_ptr<Exchange> self, absl::StatusOr<ModelCache::Handle> model) {
@@ -69,7 +78,11 @@ class Core::Exchange {
     Batcher& batcher = *(*self->model_)->batcher;
     Job job = std::move(self->job_);
     job.done = [self = std::move(self)](const absl::StatusOr<std::vector<Tensor>>& tensors,
-                                        const Timing& timing) {
+                                        const Timing& timing) mutable {
+      if (absl::IsResourceExhausted(tensors.status()) && self->model_->gave_way() &&
+          self->acquisitions_ < kMaxAcquisitions) {
+        return Acquire(std::move(self));
+      }
       self->Answer(self->Respond(tensors), timing);
     };
     batcher.Submit(std::move(job));
@@ -113,6 +126,8 @@ class Core::Exchange {
   std::shared_ptr<const InferRequest> request_;
   Reply reply_;
   std::optional<int64_t> admitted_bytes_;
+  std::optional<int64_t> version_;
+  int acquisitions_ = 0;
   std::optional<ModelCache::Handle> model_;
   Job job_;  // Until it is submitted.
   int64_t rows_ = 0;

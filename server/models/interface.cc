@@ -143,7 +143,7 @@ bool Matches(const Dims& pattern, const Dims& dims) {
 }
 
 absl::StatusOr<Interface> BuildInterface(const Config& config, const Signature& signature,
-                                         int64_t default_batch_size) {
+                                         int64_t default_batch_size, bool rows_are_independent) {
   auto message = std::make_shared<ModelConfig>(*config.message);
   Interface interface{.max_batch_size = message->max_batch_size(),
                       .limits_requests = message->max_batch_size() > 0};
@@ -164,7 +164,7 @@ absl::StatusOr<Interface> BuildInterface(const Config& config, const Signature& 
   if (!message->has_version_policy()) {
     message->mutable_version_policy()->mutable_latest()->set_num_versions(1);
   }
-  if (interface.max_batch_size > 1 && default_batch_size > 0) message->mutable_dynamic_batching();
+  if (interface.max_batch_size > 1 && rows_are_independent) message->mutable_dynamic_batching();
   interface.config = std::move(message);
   return interface;
 }

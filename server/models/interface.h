@@ -46,10 +46,10 @@ struct Interface {
   std::shared_ptr<const inference::ModelConfig> config;  // Completed.
 };
 
-// `default_batch_size` applies if the config leaves it open, and is 0 if the model is not to batch.
+// `default_batch_size` applies if the config leaves it open, and is 0 without a batch axis.
 // InvalidArgument, saying where, if the config contradicts the model.
 absl::StatusOr<Interface> BuildInterface(const Config& config, const Signature& signature,
-                                         int64_t default_batch_size);
+                                         int64_t default_batch_size, bool rows_are_independent);
 
 // Fills in the outputs' labels from the files that the config names.
 absl::Status ReadLabels(const ModelFolder& folder, const std::filesystem::path& model_file,

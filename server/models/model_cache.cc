@@ -31,6 +31,11 @@ ModelCache::Handle::~Handle() {
 
 const ServedModel& ModelCache::Handle::operator*() const { return *resident_->model; }
 
+bool ModelCache::Handle::gave_way() const {
+  MutexLock lock(cache_->mutex_);
+  return resident_->gave_way;
+}
+
 ModelCache::ModelCache(Repository repository, std::vector<Host*> hosts, Options options)
     : repository_(std::move(repository)),
       hosts_(std::move(hosts)),
@@ -54,6 +59,7 @@ ModelCache::~ModelCache() {
     for (auto& [name, entry] : entries_) all.push_back(Withdraw(entry));
   }
   for (Residents& residents : all) Retire(std::move(residents));
+  retirers_.Join();
 }
 
 absl::Status ModelCache::Start() {

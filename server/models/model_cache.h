@@ -59,6 +59,10 @@ class ModelCache {
     const ServedModel& operator*() const;
     const ServedModel* operator->() const { return &**this; }
 
+    // Whether the model has given way to others, with which it was waiting for memory. Its jobs
+    // then fail with ResourceExhausted, and should acquire it anew.
+    bool gave_way() const;
+
    private:
     friend class ModelCache;
     Handle(ModelCache* cache, Resident* resident) : cache_(cache), resident_(resident) {}
@@ -140,6 +144,8 @@ class ModelCache {
     std::unique_ptr<ServedModel> model;
     int users = 0;
     int64_t last_use = 0;
+    Clock::time_point starves_until;  // It keeps asking for memory that others hold.
+    bool gave_way = false;
   };
   using Residents = std::map<int64_t, std::unique_ptr<Resident>>;
 
@@ -189,22 +195,26 @@ class ModelCache {
   void ForEachResident(absl::FunctionRef<void(Batcher&)> visit) ABSL_LOCKS_EXCLUDED(mutex_);
   void RefuseWaiters(Clock::time_point due, const absl::Status& status) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // model_loading.cc: operations and memory.
+  // model_loading.cc: operations.
   void Enqueue(Entry& entry, Operation operation) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void RunOperation(Entry& entry);
   absl::Status Perform(Entry& entry, Operation::Kind kind, std::optional<std::string> config);
   absl::StatusOr<Residents> LoadVersions(Entry& entry, const ModelFolder& folder,
                                          const std::optional<std::string>& json, bool last_served);
-  absl::StatusOr<std::unique_ptr<ServedModel>> LoadWithinBudget(Entry& entry,
-                                                                const LoadRequest& request);
   absl::Status Conclude(Entry& entry, absl::StatusOr<Residents> loaded,
                         const absl::Status& complaint);
   void Remove(Entry& entry);
   Residents Withdraw(Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Retire(Residents residents) ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // model_memory.cc: making room.
+  absl::StatusOr<std::unique_ptr<ServedModel>> LoadWithinBudget(Entry& entry,
+                                                                const LoadRequest& request);
+  void LetStarvingRunsGoFirst(Clock::time_point give_up) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Room EvictOne(int device, const Entry* spared);
   Room ShrinkAll(int device);
-  Room RoomForRun(int device, const Entry* entry);
+  Room RoomForRun(int device, Entry& entry, Resident& resident);
+  bool AllOthersStarve(int device, const Entry& entry) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Room RoomForLoad(int device, const Entry& entry);
 
   // model_upkeep.cc: polling and lost devices.
@@ -226,6 +236,7 @@ class ModelCache {
   int performing_ ABSL_GUARDED_BY(mutex_) = 0;   // Operations under way.
   int first_tries_ ABSL_GUARDED_BY(mutex_) = 0;  // Loads that have not yet been short of memory.
   int retiring_ ABSL_GUARDED_BY(mutex_) = 0;     // Withdrawn models that still hold memory.
+  Clock::time_point runs_starve_until_ ABSL_GUARDED_BY(mutex_);
   Clock::time_point next_give_up_ ABSL_GUARDED_BY(mutex_) = kNever;
 
   std::optional<int> startup_loads_ ABSL_GUARDED_BY(mutex_);  // Those left, once started.
@@ -239,6 +250,7 @@ class ModelCache {
   Mutex short_of_memory_;  // Loads that are take turns, or each would starve the others.
   ThreadPool helpers_;
   ThreadPool loaders_;
+  ThreadPool retirers_{4};  // Every loader may be waiting for the memory that they free.
   std::thread upkeep_;
 };
 

@@ -1,10 +1,7 @@
-// ModelCache's operations, and how they find memory.
+// ModelCache's operations: loading, swapping and unloading.
 
 #include <malloc.h>
 
-#include <algorithm>
-#include <chrono>
-#include <limits>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -21,26 +18,10 @@ namespace inferd::server {
 namespace {
 
 constexpr int kMaxReadsOfChangingFiles = 3;
-constexpr auto kRoomPollInterval = std::chrono::milliseconds(20);
 
 // Whether the same files might load another time.
 bool IsTransient(const absl::Status& status) {
   return IsDeviceFault(status) || absl::IsAborted(status);
-}
-
-int64_t FreeBytes(const Host& host) {
-  const HostStatus status = host.status();
-  return status.budget_bytes - status.used_bytes;
-}
-
-absl::Status DoesNotFit(const HostStatus& host, const absl::Status& cause) {
-  const std::string message =
-      absl::StrCat("it does not fit in the memory budget of ", BytesText(host.budget_bytes));
-  if (host.used_bytes == 0) {
-    return absl::ResourceExhaustedError(absl::StrCat(message, ": ", cause.message()));
-  }
-  return absl::AbortedError(
-      absl::StrCat(message, ", of which loaded models hold ", BytesText(host.used_bytes)));
 }
 
 }  // namespace
@@ -68,7 +49,7 @@ void ModelCache::RunOperation(Entry& entry) {
     entry.operations.pop_front();
     if (!entry.operations.empty()) {
       loaders_.Schedule([this, &entry] { RunOperation(entry); });
-    } else if (entry.removed && entry.waiters.empty()) {
+    } else if (entry.removed && entry.waiters.empty() && retiring_ == 0) {
       entries_.erase(entries_.find(entry.name));
     }
     changed_.NotifyAll();
@@ -156,10 +137,12 @@ absl::StatusOr<ModelCache::Residents> ModelCache::LoadVersions(
   }
   Residents residents;
   for (const int64_t version : versions) {
+    auto resident = std::make_unique<Resident>();
     LoadRequest request{folder, config, version, options_.defaults, hosts_};
     request.context = {
         .helpers = &helpers_,
-        .reclaim = [this, &entry](int device) { return RoomForRun(device, &entry); },
+        .reclaim = [this, &entry, asker = resident.get()](
+                       int device) { return RoomForRun(device, entry, *asker); },
         .on_fault = [this](int device,
                            const absl::Status& status) { ReportFault(device, status); }};
     {
@@ -168,7 +151,6 @@ absl::StatusOr<ModelCache::Residents> ModelCache::LoadVersions(
       request.statistics =
           earlier != entry.statistics.end() ? earlier->second : std::make_shared<Statistics>();
     }
-    auto resident = std::make_unique<Resident>();
     ABSL_ASSIGN_OR_RETURN(resident->model, LoadWithinBudget(entry, request),
                           _.SetPrepend() << "version " << version << ": ");
     Log(Severity::kInfo, "loaded ", Quoted(folder.name), " version ", version,
@@ -180,59 +162,6 @@ absl::StatusOr<ModelCache::Residents> ModelCache::LoadVersions(
     Log(Severity::kInfo, Quoted(folder.name), ": ignoring ", absl::StrJoin(config.ignored, ", "));
   }
   return residents;
-}
-
-absl::StatusOr<std::unique_ptr<ServedModel>> ModelCache::LoadWithinBudget(
-    Entry& entry, const LoadRequest& request) {
-  ABSL_ASSIGN_OR_RETURN(const std::vector<int> devices,
-                        ChooseDevices(request.config, hosts_.size()));
-  int64_t estimate = 0;
-  {
-    MutexLock lock(mutex_);
-    estimate = entry.footprint;
-    ++first_tries_;
-  }
-  // Evicting ahead of the load only saves time. The hosts enforce the budget.
-  if (estimate == 0) estimate = request.folder.VersionBytes(request.version);
-  for (const int device : devices) {
-    if (estimate > hosts_[device]->status().budget_bytes) continue;
-    while (FreeBytes(*hosts_[device]) < estimate && EvictOne(device, &entry) == Room::kFreed) {
-    }
-  }
-  const auto tightest = [&] {
-    return std::ranges::min(devices, {}, [&](int device) { return FreeBytes(*hosts_[device]); });
-  };
-  int64_t free_at_last_try = FreeBytes(*hosts_[tightest()]);
-  absl::StatusOr<std::unique_ptr<ServedModel>> model = LoadModel(request);
-  {
-    MutexLock lock(mutex_);
-    --first_tries_;
-    changed_.NotifyAll();
-  }
-  if (!absl::IsResourceExhausted(model.status())) return model;
-
-  MutexLock turn(short_of_memory_);
-  const Clock::time_point give_up = Clock::now() + options_.memory_patience;
-  bool tried_undisturbed = false;
-  while (true) {
-    const int device = tightest();
-    const bool has_grown = FreeBytes(*hosts_[device]) > free_at_last_try;
-    const Room room = has_grown ? Room::kFreed : RoomForLoad(device, entry);
-    if (room == Room::kNone && tried_undisturbed) {
-      return DoesNotFit(hosts_[device]->status(), model.status());
-    }
-    tried_undisturbed = room == Room::kNone;
-    if (room != Room::kInUse) {
-      free_at_last_try = FreeBytes(*hosts_[device]);
-      model = LoadModel(request);
-      if (!absl::IsResourceExhausted(model.status())) return model;
-    }
-    MutexLock lock(mutex_);
-    if (Clock::now() >= give_up || stopping_ || !lost_devices_.empty()) {
-      return absl::AbortedError("the memory budget is taken by models that are in use");
-    }
-    if (room == Room::kInUse) changed_.Wait(mutex_, Clock::now() + kRoomPollInterval);
-  }
 }
 
 absl::Status ModelCache::Conclude(Entry& entry, absl::StatusOr<Residents> loaded,
@@ -312,68 +241,6 @@ void ModelCache::Retire(Residents residents) {
     --retiring_;
     changed_.NotifyAll();
   }
-}
-
-Room ModelCache::EvictOne(int device, const Entry* spared) {
-  if (options_.mode != ControlMode::kOnDemand) return Room::kNone;
-  Residents evicted;
-  std::string name;
-  {
-    MutexLock lock(mutex_);
-    Entry* oldest = nullptr;
-    int64_t oldest_use = std::numeric_limits<int64_t>::max();
-    bool any_in_use = false;
-    for (auto& [entry_name, entry] : entries_) {
-      bool is_there = false;
-      int users = 0;
-      int64_t last_use = 0;
-      for (const auto& [version, resident] : entry.residents) {
-        is_there |= resident->model->batcher->Uses(device);
-        users += resident->users;
-        last_use = std::max(last_use, resident->last_use);
-      }
-      if (!is_there || &entry == spared) continue;
-      any_in_use |= users > 0;
-      if (users == 0 && last_use < oldest_use) {
-        oldest = &entry;
-        oldest_use = last_use;
-      }
-    }
-    if (oldest == nullptr) return any_in_use ? Room::kInUse : Room::kNone;
-    evicted = Withdraw(*oldest);
-    oldest->absence = "evicted";
-    name = oldest->name;
-    ++counters_.evictions;
-  }
-  Retire(std::move(evicted));
-  Log(Severity::kInfo, "evicted ", Quoted(name));
-  return Room::kFreed;
-}
-
-Room ModelCache::ShrinkAll(int device) {
-  Room best = Room::kNone;
-  ForEachResident([&](Batcher& batcher) { best = std::min(best, batcher.Shrink(device)); });
-  return best;
-}
-
-Room ModelCache::RoomForRun(int device, const Entry* entry) {
-  const Room evicted = EvictOne(device, entry);
-  if (evicted == Room::kFreed) return evicted;
-  const Room room = std::min(evicted, ShrinkAll(device));
-  MutexLock lock(mutex_);
-  return performing_ + retiring_ > 0 ? std::min(room, Room::kInUse) : room;
-}
-
-Room ModelCache::RoomForLoad(int device, const Entry& entry) {
-  const auto others_at_work = [&] {
-    MutexLock lock(mutex_);
-    return first_tries_ + retiring_ > 0;
-  };
-  // Asked twice, since a model that is neither loading nor resident yet may pass in between.
-  const bool were_at_work = others_at_work();
-  // Busy models keep their activations: with only weights left in the budget, none could run.
-  if (const Room evicted = EvictOne(device, &entry); evicted != Room::kNone) return evicted;
-  return were_at_work || others_at_work() ? Room::kInUse : ShrinkAll(device);
 }
 
 }  // namespace inferd::server

@@ -32,8 +32,8 @@ class Loader {
     ABSL_ASSIGN_OR_RETURN(file_,
                           request_.folder.ModelFile(request_.version, request_.config.filename));
     ABSL_RETURN_IF_ERROR(LoadReplicas());
-    ABSL_ASSIGN_OR_RETURN(interface_,
-                          BuildInterface(request_.config, model().signature(), DefaultBatchSize()));
+    ABSL_ASSIGN_OR_RETURN(interface_, BuildInterface(request_.config, model().signature(),
+                                                     DefaultBatchSize(), IsProven()));
     ABSL_RETURN_IF_ERROR(ReadLabels(request_.folder, file_, interface_));
     ABSL_RETURN_IF_ERROR(ApplyScheduling(request_.config, interface_, policy_));
     ABSL_RETURN_IF_ERROR(Warm());
@@ -86,13 +86,18 @@ class Loader {
     return absl::OkStatus();
   }
 
-  // 0 unless requests might merge.
+  // With no sizes to try at load, each batch gets its own verdict.
+  bool IsProven() {
+    return model().batching().kind == BatchVerdict::kIndependent || model().example_dims().empty();
+  }
+
+  // Triton's clients take a variable first axis for the batch, whether or not requests merge.
   int64_t DefaultBatchSize() {
-    const BatchVerdict::Kind verdict = model().batching().kind;
-    const bool untried = model().example_dims().empty();  // Each batch then gets its own verdict.
-    const bool trusted = verdict == BatchVerdict::kUnproven && AsksForBatching(request_.config);
+    const bool untried = model().example_dims().empty();
     if (!MayHaveBatchAxis(model().signature())) return 0;
-    if (verdict != BatchVerdict::kIndependent && !untried && !trusted) return 0;
+    if (model().batching().kind == BatchVerdict::kNoBatchAxis && !untried) return 0;
+    const auto varies = [](const TensorSpec& spec) { return spec.dims[0] == -1; };
+    if (!IsProven() && !std::ranges::all_of(model().signature().outputs, varies)) return 0;
     const int64_t most = request_.defaults.max_batch_size;
     if (untried || most == 0) return most;
     const std::vector<Dims> dims = model().example_dims();
@@ -134,8 +139,7 @@ class Loader {
   // Returns the choice in words.
   absl::StatusOr<std::string> ChooseMerging() {
     const BatchVerdict& verdict = model().batching();
-    const bool proven =
-        verdict.kind == BatchVerdict::kIndependent || model().example_dims().empty();
+    const bool proven = IsProven();
     const bool trusted =
         verdict.kind == BatchVerdict::kUnproven && AsksForBatching(request_.config);
     if (!proven && !trusted) return "off: " + verdict.reason;

@@ -24,7 +24,8 @@ absl::Status CheckAgainstModel(const ModelFolder& folder, const Config& config,
   if (!onnx.ok()) return absl::OkStatus();  // That is the file's fault, for the command to report.
   const Signature& signature = (*onnx)->signature();
   const int64_t batch_size = MayHaveBatchAxis(signature) ? defaults.max_batch_size : 0;
-  ABSL_ASSIGN_OR_RETURN(Interface interface, BuildInterface(config, signature, batch_size));
+  ABSL_ASSIGN_OR_RETURN(Interface interface, BuildInterface(config, signature, batch_size,
+                                                            /*rows_are_independent=*/false));
   ABSL_RETURN_IF_ERROR(ReadLabels(folder, model.path, interface));
   BatchPolicy policy;
   ABSL_RETURN_IF_ERROR(ApplyScheduling(config, interface, policy));

@@ -45,7 +45,9 @@ inferd_library(inferd_daemon
   SOURCES
     daemon.cc flags.cc grpc/grpc_server.cc grpc/infer_calls.cc http/http_server.cc listener_flags.cc
   DEPS inferd_codecs
-  PRIVATE_DEPS CLI11::CLI11 gRPC::grpc++_reflection inferd_proto OpenSSL::SSL)
+  PRIVATE_DEPS
+    absl::log_globals absl::log_initialize absl::log_sink_registry CLI11::CLI11
+    gRPC::grpc++_reflection inferd_proto OpenSSL::SSL)
 target_include_directories(inferd_daemon SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
 # It runs once, and takes long to optimise.
 set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)

@@ -17,6 +17,12 @@
 #include <thread>
 #include <utility>
 
+#include "absl/base/no_destructor.h"
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/log/log_entry.h"
+#include "absl/log/log_sink.h"
+#include "absl/log/log_sink_registry.h"
 #include "absl/status/status_macros.h"
 #include "server/base/log.h"
 #include "server/http/routes.h"
@@ -51,6 +57,11 @@ void NotifySystemd(std::string_view state) {
   }
   close(datagrams);
 }
+
+// gRPC and protobuf log each client's mistakes, in a format of their own.
+class LibraryLog final : public absl::LogSink {
+  void Send(const absl::LogEntry& entry) override { Log(Severity::kVerbose, entry.text_message()); }
+};
 
 class Daemon {
  public:
@@ -143,6 +154,11 @@ void PrepareProcess() {
   const sigset_t signals = AwaitedSignals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   signal(SIGPIPE, SIG_IGN);
+
+  static absl::NoDestructor<LibraryLog> library_log;
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+  absl::AddLogSink(library_log.get());
 
   if (rlimit files = {}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;

@@ -27,7 +27,8 @@ struct DaemonOptions {
   Clock::duration exit_timeout = std::chrono::seconds(30);
 };
 
-// Sets up signals, file limits and the heap. Call it before any thread starts, a driver's included.
+// Sets up signals, libraries' logs, file limits and the heap. Call it once, before any thread
+// starts, a driver's included.
 void PrepareProcess();
 
 // Serves until SIGTERM or SIGINT, or a failure, which it logs. Returns the process's exit code, or

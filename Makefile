@@ -18,6 +18,7 @@ POCL := $(call stamp,pocl,cmake/pocl.yml)
 TOOLS := $(call stamp,tools,tests/environment.yml)
 DEPLOY_TOOLS := $(call stamp,deploy-tools,tests/deploy/environment.yml)
 PYTHON_PACKAGES := $(call stamp,tools,tests/requirements.txt)
+PERF_ANALYZER := $(call stamp,perf_analyzer,tests/e2e/perf_analyzer.yml)
 
 define create_environment
 	$(if $(CONDA),,$(error Install micromamba, mamba or conda, and put it on PATH))
@@ -38,6 +39,9 @@ run: build  ## Serves the example model
 	  'build/release/bin/inferctl infer shapes image=deploy/example/triangle.npy'
 	build/release/bin/inferd --model-repository deploy/models $(ARGS)
 
+ifeq ($(shell uname -m),x86_64)
+test: $(PERF_ANALYZER)
+endif
 test: build-all $(PYTHON_PACKAGES)  ## The C++ tests, then the Python ones
 	ctest --test-dir build/release -j $(JOBS) --output-on-failure --no-tests=error
 	$(TOOLS_BIN)/python -m pytest
@@ -101,3 +105,8 @@ $(DEPLOY_TOOLS):
 $(PYTHON_PACKAGES): $(TOOLS)
 	$(TOOLS_BIN)/python -m pip install --quiet --root-user-action=ignore -r tests/requirements.txt
 	touch $@
+
+$(PERF_ANALYZER): | $(TOOLS)
+	$(call create_environment,tests/e2e/perf_analyzer.yml)
+	$(TOOLS_BIN)/python -m pip install --quiet --root-user-action=ignore --no-deps --only-binary=:all: \
+	  --platform=manylinux_2_38_x86_64 --target=$(@D)/wheel perf-analyzer==2.60.0 || (rm $@; false)

@@ -1,0 +1,9 @@
+# These run on a fake engine and link no gRPC, so they suit ThreadSanitizer.
+inferd_test(server_test
+  SOURCES batcher_test.cc config_test.cc fake_host.cc model_cache_test.cc request_test.cc
+  DEPS inferd_codecs)
+
+find_package(ONNX CONFIG REQUIRED)
+inferd_test(device_fault_test PER_BACKEND
+  SOURCES device_fault_test.cc fake_host.cc ../engine/runtime/model_text.cc
+  DEPS inferd_accelerator_host inferd_core inferd_test_device ONNX::onnx ONNX::onnx_proto)

@@ -144,9 +144,8 @@ void KeepOutOfRange(const Graph& graph, Marks& keep) {
       huge[node->id] = std::ranges::any_of(node->inputs, [&](Value input) {
         return huge[input->id] && !input->Is<op::MatMul>() && !IsIdleBound(*node, input);
       });
-      if (ReadsOnlyConstants(node.get()) && node->Is<op::View>() && keep[node->inputs[0]->id]) {
-        keep[node->id] = true;
-      }
+      const bool moves = node->Is<op::View>() || node->Is(Fn::kCopy);
+      if (moves && keep[node->inputs[0]->id]) keep[node->id] = true;
     }
     if (huge[node->id]) keep[node->id] = true;
   }

@@ -36,6 +36,7 @@ inferd_library(inferd_onnx
     ops/recurrent.cc
     ops/reduction.cc
     ops/resize.cc
+    ops/retired.cc
     ops/sampling.cc
     ops/selection.cc
     ops/sequence.cc

@@ -52,6 +52,15 @@ Array LoopBuilder::Capture(const Array& outer) {
   return inner = AddInput(outer);
 }
 
+void LoopBuilder::Abandon() {
+  // Other guards stay: the enclosing builder may have kept answers that rest on them.
+  std::vector<Guard>& guards = outer_.sizes().guards;
+  const auto on_counter = [&](const Guard& guard) { return guard.value.HasSymbol(counter_id_); };
+  guards.erase(std::remove_if(guards.begin() + static_cast<ptrdiff_t>(first_guard_), guards.end(),
+                              on_counter),
+               guards.end());
+}
+
 absl::StatusOr<Graph> LoopBuilder::FinishBody(std::span<const Array> next,
                                               std::span<const Array> stacked) {
   ABSL_RETURN_IF_ERROR(body_.status());

@@ -25,13 +25,13 @@ class LoopBuilder {
   Array Capture(const Array& outer);
 
   // Returns the last carried values, then each of `stacked` for all trips. If the body failed, or
-  // its sizes differ between trips, returns an error and takes back the body's guards.
+  // its sizes differ between trips, abandons the loop and returns why.
   absl::StatusOr<std::vector<Array>> Finish(const Expr& trips, std::span<const Array> next,
                                             std::span<const Array> stacked,
                                             bool stop_when_false = false);
 
-  // Instead of Finish(): takes back the body's guards.
-  void Abandon() { outer_.sizes().guards.resize(first_guard_); }
+  // Instead of Finish(): takes back the guards on the counter, which no run would check.
+  void Abandon();
 
  private:
   Array AddInput(const Array& outer);

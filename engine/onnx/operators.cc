@@ -37,7 +37,8 @@ std::vector<Family> Families() {
           SelectionOperators(),
           QuantizationOperators(),
           TextOperators(),
-          StandardFunctionOperators()};
+          StandardFunctionOperators(),
+          RetiredOperators()};
 }
 
 }  // namespace

@@ -44,6 +44,7 @@ Family QuantizationOperators();
 Family RecurrentOperators();
 Family ReductionOperators();
 Family ResizeOperators();
+Family RetiredOperators();
 Family SamplingOperators();
 Family SelectionOperators();
 Family SequenceOperators();

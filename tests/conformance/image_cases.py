@@ -164,4 +164,18 @@ def samplings():
     )
 
 
-CASES = [*convolutions(), *poolings(), *resizes(), *samplings()]
+def retired():
+    yield Case(
+        "retired_operators",
+        IMAGE,
+        "y1 = ImageScaler<scale=0.5, bias=[1.0, 2.0, 3.0, 4.0]>(x) y2 = Scale<scale=3.0>(x)"
+        "y3 = Crop<border=[1,2,3,0]>(x) y4 = Crop<border=[1,2,0,0], scale=[4,5]>(x)"
+        "y5 = Affine<alpha=2.0, beta=0.5>(x) y6 = ScaledTanh<alpha=2.0, beta=0.5>(x)"
+        "y7 = ParametricSoftplus<alpha=2.0, beta=0.5>(x) y8 = DynamicSlice(x, one, three, three)",
+        "int64[1] one = {1}, int64[1] three = {3}",
+        opset=9,
+        claims=INDEPENDENT,
+    )
+
+
+CASES = [*convolutions(), *poolings(), *resizes(), *samplings(), *retired()]

@@ -17,8 +17,6 @@ def ints(**lists):
 def slices():
     bounds = (0, END), (1, -1), (-3, END), (10, 8), (8, 10), (-10, 9), (-1, -END), (11, -12)
     for (start, end), step in product(bounds, (1, 3, -1, -2)):
-        if end == END and step < 0:  # onnxruntime reads that end as the axis's start.
-            continue
         constants = ints(s=[start], e=[end], a=[-1], k=[step])
         yield Case(
             f"slice_{start}_{end}_{step}",

@@ -45,15 +45,6 @@ constexpr Activation kActivations[] = {
     {"ThresholdedRelu", [](X x, double a, double) { return Where(x > a, x, 0); }, 1, 1},
 };
 
-// The activation that the node is named for, as "Sigmoid" or "com.microsoft.QLinearSigmoid" is.
-Outputs Named(Call& c) {
-  const std::string_view op = absl::StripPrefix(c.node().op, "com.microsoft.");
-  Activation activation = *FindActivation(absl::StripPrefix(op, "QLinear"));
-  activation.alpha = c.Float("alpha", activation.alpha);
-  activation.beta = c.Float("beta", activation.beta);
-  return activation(c.input(0));
-}
-
 // What onnxruntime makes of Conv or Gemm and the activation after it.
 Array ActivateFused(Call& c, const Array& x, std::span<const double> parameters) {
   const std::string_view name = c.String("activation");
@@ -139,32 +130,32 @@ Outputs Hardmax(Call& c) {
 }
 
 constexpr Operator kOperators[] = {
-    {"Celu", Named},
-    {"Elu", Named},
+    {"Celu", NamedActivation},
+    {"Elu", NamedActivation},
     {"Gelu", StandardGelu},
-    {"HardSigmoid", Named},
-    {"HardSwish", Named},
+    {"HardSigmoid", NamedActivation},
+    {"HardSwish", NamedActivation},
     {"Hardmax", Hardmax},
-    {"LeakyRelu", Named},
+    {"LeakyRelu", NamedActivation},
     {"LogSoftmax", LogSoftmax},
-    {"Mish", Named},
+    {"Mish", NamedActivation},
     {"PRelu", PRelu},
-    {"Relu", Named},
+    {"Relu", NamedActivation},
     {"Selu", Selu},
     {"Shrink", Shrink},
-    {"Sigmoid", Named},
+    {"Sigmoid", NamedActivation},
     {"Softmax", Softmax},
-    {"Softplus", Named},
-    {"Softsign", Named},
-    {"Swish", Named},
-    {"Tanh", Named},
-    {"ThresholdedRelu", Named},
+    {"Softplus", NamedActivation},
+    {"Softsign", NamedActivation},
+    {"Swish", NamedActivation},
+    {"Tanh", NamedActivation},
+    {"ThresholdedRelu", NamedActivation},
     {"com.microsoft.BiasGelu", BiasGelu<false>},
     {"com.microsoft.FastGelu", BiasGelu<true>},
     {"com.microsoft.FusedConv", FusedConv},
     {"com.microsoft.FusedGemm", FusedGemm},
     {"com.microsoft.Gelu", BiasGelu<false>},
-    {"com.microsoft.QuickGelu", Named},
+    {"com.microsoft.QuickGelu", NamedActivation},
 };
 
 }  // namespace
@@ -179,6 +170,14 @@ const Activation* FindActivation(std::string_view name) {
     if (absl::EqualsIgnoreCase(activation.name, name)) return &activation;
   }
   return nullptr;
+}
+
+Outputs NamedActivation(Call& c) {
+  const std::string_view op = absl::StripPrefix(c.node().op, "com.microsoft.");
+  Activation activation = *FindActivation(absl::StripPrefix(op, "QLinear"));
+  activation.alpha = c.Float("alpha", activation.alpha);
+  activation.beta = c.Float("beta", activation.beta);
+  return activation(c.input(0));
 }
 
 Family ActivationOperators() { return {"Activations", kOperators}; }

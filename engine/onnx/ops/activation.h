@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "engine/onnx/array.h"
+#include "engine/onnx/call.h"
 
 namespace inferd::importer {
 
@@ -20,6 +21,9 @@ struct Activation {
 
 // With its default parameters. Ignores case. Null if there is none.
 const Activation* FindActivation(std::string_view name);
+
+// Lowers a node that is named for an activation, as "Sigmoid" or "com.microsoft.QLinearSigmoid" is.
+Outputs NamedActivation(Call& c);
 
 }  // namespace inferd::importer
 

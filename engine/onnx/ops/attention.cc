@@ -23,7 +23,7 @@ Array ApplyMasks(Call& c, Array scores) {
   if (Array mask = c.optional(3)) {
     const bool is_bool = mask.dtype() == DType::kBool;
     if (!is_bool) mask = mask.Cast(scores.dtype());
-    if (mask.rank() > 0 && c.sizes().Less(mask.dim(-1), scores.dim(-1))) {
+    if (c.opset() >= 24 && mask.rank() > 0 && c.sizes().Less(mask.dim(-1), scores.dim(-1))) {
       mask = mask.Pad(-1, 0, scores.dim(-1), mask.Lowest());
     }
     mask = mask.Broadcast(scores.shape());

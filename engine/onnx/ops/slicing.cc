@@ -71,7 +71,9 @@ Outputs Slice(Call& c) {
     const Expr size = x.dim(axes[i]);
     const Expr high = step > 0 ? size : size - 1;
     const Expr start = SliceBound(c, starts[i], size, 0, high);
-    const Expr end = SliceBound(c, ends[i], size, step > 0 ? 0 : -1, high);
+    // onnxruntime reads the largest integers as "to the end" in either direction.
+    const bool to_start = step < 0 && (ends[i] == INT64_MAX || ends[i] == INT32_MAX);
+    const Expr end = to_start ? -1 : SliceBound(c, ends[i], size, step > 0 ? 0 : -1, high);
     const Expr distance = Larger(c, step > 0 ? end - start : start - end, 0);
     x = x.Slice(axes[i], start, CeilDiv(distance, std::abs(step)), step);
   }

@@ -11,8 +11,8 @@
 #include "absl/strings/str_join.h"
 #include "engine/graph/dtype.h"
 #include "engine/runtime/inspect.h"
+#include "server/base/text.h"
 #include "server/commands/commands.h"
-#include "server/commands/report.h"
 
 namespace inferd {
 namespace {
@@ -55,17 +55,18 @@ std::string_view KindName(BatchVerdict::Kind kind) {
 
 void PrintText(const Verdict& verdict, std::ostream& out) {
   const auto line = [&](std::string_view label, std::string_view text) {
-    out << absl::StrFormat("  %-9s%s\n", label, Printable(text));
+    out << absl::StrFormat("  %-9s%s\n", label, server::Printable(text));
   };
   const Inspection::Plan* plan = verdict.plan();
   std::string_view headline = plan != nullptr ? "will run" : "will load";
   if (!verdict.problems.empty()) headline = "will not run";
-  out << Printable(verdict.file->name) << ": " << headline << "\n";
+  out << server::Printable(verdict.file->name) << ": " << headline << "\n";
   for (const std::string& problem : verdict.problems) line("because", problem);
   if (verdict.inspection.ok()) {
     const auto tensors = [&](std::string_view label, const std::vector<TensorSpec>& specs) {
       for (const TensorSpec& spec : specs) {
-        line(label, absl::StrCat(spec.name, " ", DTypeName(spec.dtype), DimsText(spec.dims)));
+        line(label,
+             absl::StrCat(spec.name, " ", DTypeName(spec.dtype), server::ShapeText(spec.dims)));
       }
     };
     tensors("input", verdict.inspection->signature.inputs);
@@ -77,11 +78,12 @@ void PrintText(const Verdict& verdict, std::ostream& out) {
   if (plan != nullptr) {
     const bool batches = plan->batching.kind == BatchVerdict::kIndependent;
     line("batches", batches ? "yes" : absl::StrCat("no: ", plan->batching.reason));
-    const std::string sizes = absl::StrJoin(
-        plan->input_dims, " ",
-        [](std::string* text, const Dims& dims) { absl::StrAppend(text, DimsText(dims)); });
-    line("memory", absl::StrCat(ByteText(plan->weight_bytes), " of weights, and ",
-                                ByteText(plan->run_bytes), " for a run on ", sizes));
+    const std::string sizes =
+        absl::StrJoin(plan->input_dims, " ", [](std::string* text, const Dims& dims) {
+          absl::StrAppend(text, server::ShapeText(dims));
+        });
+    line("memory", absl::StrCat(server::BytesText(plan->weight_bytes), " of weights, and ",
+                                server::BytesText(plan->run_bytes), " for a run on ", sizes));
     line("kernels", absl::StrCat(plan->kernels));
     if (plan->needs_fp64) line("note", "it needs a device with fp64");
   }

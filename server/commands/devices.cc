@@ -6,8 +6,8 @@
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
+#include "server/base/text.h"
 #include "server/commands/commands.h"
-#include "server/commands/report.h"
 
 namespace inferd {
 namespace {
@@ -27,7 +27,7 @@ absl::Status PrintMatrixUnit(const DeviceListing& listing, const Accelerator::Op
   out << "  matrix unit  " << MatrixUnitName(accelerator->unit()) << "\n";
   for (const RejectedUnit& rejected : accelerator->rejected_units()) {
     out << absl::StrFormat("               not %s: %s\n", MatrixUnitName(rejected.unit),
-                           Printable(rejected.reason));
+                           server::Printable(rejected.reason));
   }
   return absl::OkStatus();
 }
@@ -39,15 +39,15 @@ absl::Status DevicesCommand(const DevicesOptions& options, std::ostream& out) {
   for (const DeviceListing& listing : ListDevices()) {
     const DeviceInfo& info = listing.info;
     out << absl::StrFormat("%s %d: %s%s\n", BackendName(info.backend), listing.index,
-                           Printable(info.name), info.is_cpu ? " (a CPU driver)" : "");
+                           server::Printable(info.name), info.is_cpu ? " (a CPU driver)" : "");
     absl::Status usable = listing.usable;
     if (usable.ok()) {
-      out << "  driver       " << Printable(info.driver) << "\n";
-      out << "  memory       " << ByteText(info.memory_bytes) << ", at most "
-          << ByteText(info.max_buffer_bytes) << " in one tensor\n";
+      out << "  driver       " << server::Printable(info.driver) << "\n";
+      out << "  memory       " << server::BytesText(info.memory_bytes) << ", at most "
+          << server::BytesText(info.max_buffer_bytes) << " in one tensor\n";
       usable = PrintMatrixUnit(listing, options.accelerator, out);
     }
-    if (!usable.ok()) out << "  unusable     " << Printable(usable.message()) << "\n";
+    if (!usable.ok()) out << "  unusable     " << server::Printable(usable.message()) << "\n";
     any_usable = any_usable || usable.ok();
   }
   return any_usable ? absl::OkStatus() : absl::NotFoundError("no device is usable");

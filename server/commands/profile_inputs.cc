@@ -19,7 +19,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "engine/graph/dtype.h"
-#include "server/commands/report.h"
+#include "server/base/text.h"
 
 namespace inferd {
 namespace {
@@ -67,7 +67,8 @@ absl::StatusOr<Dims> ParseDims(const TensorSpec& spec, std::string_view text) {
   };
   if (!std::ranges::equal(spec.dims, dims, agree)) {
     return absl::InvalidArgumentError(absl::StrCat("input ", spec.name, " has the shape ",
-                                                   DimsText(spec.dims), ", not ", DimsText(dims)));
+                                                   server::ShapeText(spec.dims), ", not ",
+                                                   server::ShapeText(dims)));
   }
   return dims;
 }
@@ -110,7 +111,7 @@ absl::StatusOr<Tensor> ReadTensor(const TensorSpec& spec, const Dims& dims,
   if (!std::cmp_equal(size, expected)) {
     return absl::InvalidArgumentError(
         absl::StrCat(path.string(), " has ", size, " bytes, but input ", spec.name, " as raw ",
-                     DTypeName(spec.dtype), DimsText(dims), " has ", expected));
+                     DTypeName(spec.dtype), server::ShapeText(dims), " has ", expected));
   }
   std::vector<std::byte> bytes(size);
   std::ifstream file(path, std::ios::binary);

@@ -9,7 +9,7 @@
 #include "backends/discovery.h"
 #include "engine/graph/dtype.h"
 #include "engine/runtime/describe.h"
-#include "server/commands/report.h"
+#include "server/base/text.h"
 
 namespace inferd {
 namespace {
@@ -57,7 +57,7 @@ std::string InputsText(const ProfileSetting& setting, const ProfiledCase& one) {
   std::string text;
   for (size_t i = 0; i < one.input_dims.size(); ++i) {
     absl::StrAppend(&text, i > 0 ? " " : "", setting.signature.inputs[i].name,
-                    DimsText(one.input_dims[i]));
+                    server::ShapeText(one.input_dims[i]));
   }
   return text;
 }
@@ -95,15 +95,16 @@ std::string ProfileText(const ProfileSetting& setting, const ProfiledCase& one) 
         &text, "%4d %9.1f %5.1f%% %8.2f %7.0f %4.0f%% %-3.3s %7d  %-22s %-22s %s %s%s\n", i,
         Us(k.time), 100 * absl::FDivDuration(k.time, kernel_time),
         PerSecond(k.flops, k.time) / 1e12, PerSecond(k.bytes, k.time) / 1e9, 100 * roofline.share,
-        roofline.bound, k.groups, k.tiling, k.source.name, Printable(k.origin), k.shapes,
+        roofline.bound, k.groups, k.tiling, k.source.name, server::Printable(k.origin), k.shapes,
         k.launches > 1 ? absl::StrCat(", ", k.launches, " launches") : "");
   }
   const auto line = [&](std::string_view label, const std::string& value) {
     absl::StrAppendFormat(&text, "%-14s%s\n", label, value);
   };
   text += "\n";
-  line("device",
-       absl::StrCat(DeviceText(setting.device), ", matrix unit ", MatrixUnitName(setting.unit)));
+  line("device", absl::StrCat(server::Printable(setting.device.name), ", ",
+                              BackendName(setting.device.backend), ", matrix unit ",
+                              MatrixUnitName(setting.unit)));
   if (const std::optional<Ceilings>& top = setting.ceilings) {
     line("ceilings", absl::StrFormat("%.4g GB/s, %.4g TFLOP/s in fp32, %.4g in fp16",
                                      top->bytes_per_second / 1e9, top->fp32_flops / 1e12,
@@ -112,9 +113,9 @@ std::string ProfileText(const ProfileSetting& setting, const ProfiledCase& one) 
   line("load", absl::StrFormat("%.2f s with %d compiles, and %.2f s more for these sizes",
                                absl::ToDoubleSeconds(setting.load_time), setting.compiled_kernels,
                                absl::ToDoubleSeconds(profile.prepare)));
-  line("memory", absl::StrCat(ByteText(setting.weight_bytes), " of weights, ",
-                              ByteText(profile.session_bytes), " for the run"));
-  line("inputs", Printable(InputsText(setting, one)));
+  line("memory", absl::StrCat(server::BytesText(setting.weight_bytes), " of weights, ",
+                              server::BytesText(profile.session_bytes), " for the run"));
+  line("inputs", server::Printable(InputsText(setting, one)));
   line("kernels", absl::StrFormat("%.3f ms on the device, in %d launches", Ms(kernel_time),
                                   CountLaunches(profile)));
   line("engine", absl::StrFormat("%.3f ms", Ms(profile.engine)));

@@ -9,8 +9,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "server/base/text.h"
 #include "server/commands/commands.h"
-#include "server/commands/report.h"
 
 namespace inferd {
 
@@ -23,19 +23,19 @@ absl::Status WarmCommand(const WarmOptions& options, std::ostream& out) {
   for (std::unique_ptr<Device>& device : devices) {
     ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Accelerator> accelerator,
                           Accelerator::Create(std::move(device), options.accelerator));
-    out << DeviceText(accelerator->info()) << "\n";
+    out << server::Printable(accelerator->info().name) << "\n";
     for (const ModelFile& file : options.models) {
       const absl::Time start = absl::Now();
       const int64_t compiled = accelerator->compiled_kernels();
       absl::Status status = file.config;
       if (status.ok()) status = Model::Load(file.path, accelerator.get(), file.options).status();
-      out << "  " << Printable(file.name) << ": ";
+      out << "  " << server::Printable(file.name) << ": ";
       if (status.ok()) {
         out << absl::StrFormat("%d kernels compiled, %.1f s\n",
                                accelerator->compiled_kernels() - compiled,
                                absl::ToDoubleSeconds(absl::Now() - start));
       } else {
-        out << "failed: " << Printable(status.message()) << "\n";
+        out << "failed: " << server::Printable(status.message()) << "\n";
         ++failures;
       }
       out.flush();

@@ -2,12 +2,11 @@ inferd_library(inferd_run_graph
   SOURCES ${PROJECT_SOURCE_DIR}/tests/support/run_graph.cc
   DEPS inferd_runtime inferd_test_device)
 
-find_package(ONNX CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 
 inferd_test(runtime_test PER_BACKEND
   SOURCES
     commands_test.cc disk_cache_test.cc fault_test.cc interpreter_test.cc memory_plan_test.cc
-    model_fixture.cc model_test.cc model_text.cc tuner_test.cc
-  DEPS inferd_commands inferd_evaluated_model inferd_run_graph nlohmann_json::nlohmann_json
-    ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+    model_fixture.cc model_test.cc tuner_test.cc
+  DEPS inferd_commands inferd_evaluated_model inferd_onnx_text inferd_run_graph
+    nlohmann_json::nlohmann_json)

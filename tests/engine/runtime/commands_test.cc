@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "tests/engine/runtime/model_fixture.h"
-#include "tests/engine/runtime/model_text.h"
 #include "tests/support/status.h"
 #include "tests/support/test_device.h"
 
@@ -22,8 +21,7 @@ using ::testing::HasSubstr;
 class CommandsTest : public testing::Test {
  protected:
   ModelFile Add(const std::string& name, std::string_view graph) {
-    WriteModel(graph, folder_.path() / name);
-    return {.name = name, .path = folder_.path() / name};
+    return {.name = name, .path = folder_.Write(name, ModelBytes(graph))};
   }
 
   ProfileOptions Profiling(std::string_view graph) {
@@ -57,7 +55,7 @@ TEST_F(CommandsTest, CheckGivesEveryModelsVerdictAndKeepsNamesAsText) {
   models[1].config = absl::UnimplementedError("sequence_batching");
   EXPECT_ERROR(CheckCommand({models}, out_), kFailedPrecondition, "2 of 3");
   EXPECT_THAT(out_.str(), AllOf(HasSubstr("StringNormalizer"), HasSubstr("sequence_batching"),
-                                HasSubstr("new\\nline: will run")));
+                                HasSubstr("new\\x0aline: will run")));
   std::stringstream json;
   EXPECT_FALSE(CheckCommand({models, /*json=*/true}, json).ok());
   const auto report = nlohmann::json::parse(json);
@@ -105,7 +103,7 @@ TEST_F(CommandsTest, ProfileRunsEachCaseAndSavesItsAnswers) {
   std::ifstream(options.save_outputs / "1/output_0.bin")
       .read(reinterpret_cast<char*>(sums.data()), 24);
   EXPECT_THAT(sums, ElementsAre(2, 4, 6, 8, 10, 12));
-  EXPECT_THAT(folder_.Files(".txt"), testing::SizeIs(2));
+  EXPECT_THAT(FindFiles(folder_, ".txt"), testing::SizeIs(2));
   EXPECT_EQ(nlohmann::json::parse(std::ifstream(options.trace))["traceEvents"].size(), 4);
 }
 

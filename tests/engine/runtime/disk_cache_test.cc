@@ -30,7 +30,7 @@ TEST_F(DiskCacheTest, ReturnsWhatWasPutUnderTheSameScopeKindAndKey) {
 
 TEST_F(DiskCacheTest, AnEntryCutShortAnywhereIsMissing) {
   ASSERT_OK(cache_.Put("kind", "key", "some value"));
-  const std::filesystem::path file = folder_.Files(".kind").at(0);
+  const std::filesystem::path file = FindFiles(folder_, ".kind").at(0);
   for (auto size = std::filesystem::file_size(file); size-- > 0;) {
     std::filesystem::resize_file(file, size);
     EXPECT_EQ(cache_.Get("kind", "key"), std::nullopt) << size;
@@ -40,7 +40,7 @@ TEST_F(DiskCacheTest, AnEntryCutShortAnywhereIsMissing) {
 TEST_F(DiskCacheTest, AnEntryUnderAnothersNameIsMissing) {
   ASSERT_OK(cache_.Put("one", "key", "1"));
   ASSERT_OK(cache_.Put("two", "key", "2"));
-  std::filesystem::rename(folder_.Files(".one").at(0), folder_.Files(".two").at(0));
+  std::filesystem::rename(FindFiles(folder_, ".one").at(0), FindFiles(folder_, ".two").at(0));
   EXPECT_EQ(cache_.Get("two", "key"), std::nullopt);
 }
 
@@ -59,14 +59,14 @@ TEST_F(DiskCacheTest, ReadersSeeWholeEntriesWhileWritersRace) {
     ASSERT_TRUE(value == std::string(kLength, value[0]));
   }
   threads.clear();
-  EXPECT_THAT(folder_.Files(".tmp"), testing::IsEmpty());
+  EXPECT_THAT(FindFiles(folder_, ".tmp"), testing::IsEmpty());
 }
 
 TEST_F(DiskCacheTest, StaysNearItsLimit) {
   const DiskCache small(folder_.path(), "small", /*max_bytes=*/10'000);
   for (int i = 0; i < 50; ++i)
     ASSERT_OK(small.Put("kind", std::to_string(i), std::string(968, 'a')));
-  EXPECT_THAT(folder_.Files(".kind"), testing::SizeIs(11));
+  EXPECT_THAT(FindFiles(folder_, ".kind"), testing::SizeIs(11));
   EXPECT_NE(small.Get("kind", "49"), std::nullopt);
 }
 

@@ -2,14 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <random>
-#include <system_error>
 #include <utility>
 
 #include "absl/time/clock.h"
 #include "engine/onnx/onnx_model.h"
-#include "tests/engine/runtime/model_text.h"
 #include "tests/support/evaluated_model.h"
 #include "tests/support/status.h"
 #include "tests/support/test_device.h"
@@ -39,20 +36,10 @@ const std::string_view kSqueezingModel = R"(
     y = Reshape(turned, flat)
   })";
 
-ScratchFolder::ScratchFolder() {
-  std::string name = (std::filesystem::temp_directory_path() / "inferd-XXXXXX").string();
-  EXPECT_NE(mkdtemp(name.data()), nullptr);
-  path_ = name;
-}
-
-ScratchFolder::~ScratchFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
-}
-
-std::vector<std::filesystem::path> ScratchFolder::Files(std::string_view extension) const {
+std::vector<std::filesystem::path> FindFiles(const ScratchFolder& folder,
+                                             std::string_view extension) {
   std::vector<std::filesystem::path> files;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(path_)) {
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder.path())) {
     if (entry.path().extension() == extension) files.push_back(entry.path());
   }
   return files;
@@ -100,7 +87,7 @@ void ModelFixture::Restart(bool pretend_gpu) {
   accelerator_->set_memory_limit(1 << 30);
 }
 
-void ModelFixture::Write(std::string_view graph) { WriteModel(graph, file_); }
+void ModelFixture::Write(std::string_view graph) { folder_.Write("model.onnx", ModelBytes(graph)); }
 
 absl::StatusOr<std::unique_ptr<Model>> ModelFixture::Load(const ModelOptions& options) {
   return Model::Load(file_, accelerator_.get(), options);

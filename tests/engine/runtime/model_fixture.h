@@ -14,21 +14,13 @@
 #include "engine/runtime/accelerator.h"
 #include "engine/runtime/model.h"
 #include "tests/support/faulty_device.h"
+#include "tests/support/onnx_text.h"
 
 namespace inferd {
 
-// A new folder, removed with its contents.
-class ScratchFolder {
- public:
-  ScratchFolder();
-  ~ScratchFolder();
-
-  const std::filesystem::path& path() const { return path_; }
-  std::vector<std::filesystem::path> Files(std::string_view extension) const;  // At any depth.
-
- private:
-  std::filesystem::path path_;
-};
+// The files with this extension, at any depth.
+std::vector<std::filesystem::path> FindFiles(const ScratchFolder& folder,
+                                             std::string_view extension);
 
 // y = Relu(x w) for x of [batch, length, 32], with weights that are computed and packed at load.
 extern const std::string_view kDenseModel;

@@ -150,7 +150,7 @@ TEST_F(ModelTest, DamagedKernelsAreCompiledAgain) {
   Write(kDenseModel);
   ASSERT_OK(Load());
   const int64_t compiled = accelerator_->compiled_kernels();
-  for (const std::filesystem::path& path : folder_.Files(".kernel")) {
+  for (const std::filesystem::path& path : FindFiles(folder_, ".kernel")) {
     std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
     file.seekp(static_cast<std::streamoff>(std::filesystem::file_size(path) / 2)) << "damage";
   }

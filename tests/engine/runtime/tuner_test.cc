@@ -67,10 +67,10 @@ TEST_F(TunerTest, CompilingAloneLeavesTheChoicesOpen) {
   ModelOptions compile_only = options_;
   compile_only.tuning.compile_only = true;
   ASSERT_OK(Load(compile_only));
-  EXPECT_THAT(folder_.Files(".tiling"), testing::IsEmpty());
+  EXPECT_THAT(FindFiles(folder_, ".tiling"), testing::IsEmpty());
   Restart(/*pretend_gpu=*/true);
   ASSERT_OK(Load(options_));
-  EXPECT_THAT(folder_.Files(".tiling"), testing::SizeIs(3));
+  EXPECT_THAT(FindFiles(folder_, ".tiling"), testing::SizeIs(3));
   EXPECT_EQ(accelerator_->compiled_kernels(), 0);
 }
 

@@ -1,9 +1,8 @@
 # These run on a fake engine and link no gRPC, so they suit ThreadSanitizer.
 inferd_test(server_test
   SOURCES batcher_test.cc config_test.cc fake_host.cc model_cache_test.cc request_test.cc
-  DEPS inferd_codecs)
+  DEPS inferd_codecs inferd_onnx_text)
 
-find_package(ONNX CONFIG REQUIRED)
 inferd_test(device_fault_test PER_BACKEND
-  SOURCES device_fault_test.cc fake_host.cc ../engine/runtime/model_text.cc
-  DEPS inferd_accelerator_host inferd_core inferd_test_device ONNX::onnx ONNX::onnx_proto)
+  SOURCES device_fault_test.cc fake_host.cc
+  DEPS inferd_accelerator_host inferd_core inferd_onnx_text inferd_test_device)

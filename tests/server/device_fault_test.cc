@@ -8,9 +8,9 @@
 #include <memory>
 
 #include "server/models/accelerator_host.h"
-#include "tests/engine/runtime/model_text.h"
 #include "tests/server/served_fixture.h"
 #include "tests/support/faulty_device.h"
+#include "tests/support/onnx_text.h"
 #include "tests/support/test_device.h"
 
 namespace inferd::server {
@@ -19,8 +19,7 @@ namespace {
 class DeviceFaultTest : public ServedFixture {
  protected:
   void SetUp() override {
-    WriteModel("twice (float[N,M] x) => (float[N,M] y) { y = Add(x, x) }",
-               folder_.path() / "m.onnx");
+    folder_.Write("m.onnx", ModelBytes("twice (float[N,M] x) => (float[N,M] y) { y = Add(x, x) }"));
     ASSERT_OK_AND_ASSIGN(real_host_,
                          NewAcceleratorHost(Open(), {.reopen = [this] { return Open(); }}));
   }

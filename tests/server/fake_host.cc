@@ -1,7 +1,5 @@
 #include "tests/server/fake_host.h"
 
-#include <stdlib.h>
-
 #include <algorithm>
 #include <chrono>
 #include <fstream>
@@ -190,21 +188,6 @@ std::vector<Dims> FakeHost::runs() const {
 void FakeHost::ForgetRuns() {
   MutexLock lock(mutex_);
   runs_.clear();
-}
-
-ScratchFolder::ScratchFolder() {
-  std::string name = std::filesystem::temp_directory_path() / "inferd-test-XXXXXX";
-  path_ = mkdtemp(name.data());
-}
-
-ScratchFolder::~ScratchFolder() { std::filesystem::remove_all(path_); }
-
-void ScratchFolder::Write(const std::filesystem::path& relative,
-                          const std::string& contents) const {
-  const std::filesystem::path file = path_ / relative;
-  std::filesystem::create_directories(file.parent_path());
-  std::ofstream(path_ / ".part", std::ios::binary) << contents;
-  std::filesystem::rename(path_ / ".part", file);
 }
 
 bool Eventually(const std::function<bool()>& condition) {

@@ -79,23 +79,6 @@ class FakeHost final : public Host {
   std::vector<Dims> runs_ ABSL_GUARDED_BY(mutex_);
 };
 
-// A folder that is deleted with this object.
-class ScratchFolder {
- public:
-  ScratchFolder();
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder();
-
-  const std::filesystem::path& path() const { return path_; }
-
-  // Atomically, with any folders on the way.
-  void Write(const std::filesystem::path& relative, const std::string& contents) const;
-
- private:
-  std::filesystem::path path_;
-};
-
 // False if `condition` does not come true within a generous time.
 bool Eventually(const std::function<bool()>& condition);
 

@@ -15,6 +15,7 @@
 #include "server/core/outputs.h"
 #include "server/models/model_cache.h"
 #include "tests/server/fake_host.h"
+#include "tests/support/onnx_text.h"
 #include "tests/support/status.h"
 
 namespace inferd::server {

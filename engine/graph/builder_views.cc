@@ -46,14 +46,6 @@ std::vector<Expr> ReshapeIndex(std::span<const Expr> from, std::span<const Expr>
   return index;
 }
 
-bool HasQuotient(const Expr& e) {
-  return std::ranges::any_of(e.terms(), [](const Term& term) {
-    return std::ranges::any_of(term.factors, [](const Atom& atom) {
-      return atom.kind == Atom::kFloorDiv && atom.a.HasVariables();
-    });
-  });
-}
-
 // Makes `node` read straight from the source of the view that it reads, if one view can do both.
 void Compose(Node& node) {
   const Value inner_node = node.inputs[0];

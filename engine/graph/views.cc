@@ -8,6 +8,14 @@
 
 namespace inferd {
 
+bool HasQuotient(const Expr& e) {
+  return std::ranges::any_of(e.terms(), [](const Term& term) {
+    return std::ranges::any_of(term.factors, [](const Atom& atom) {
+      return atom.kind == Atom::kFloorDiv && atom.a.HasVariables();
+    });
+  });
+}
+
 Expr SourceOffset(Value view) {
   return Flatten(view->As<op::View>()->index, view->inputs[0]->shape);
 }

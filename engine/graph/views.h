@@ -11,6 +11,9 @@
 
 namespace inferd {
 
+// Whether `e` divides a coordinate, as the index of a view that merges axes does.
+bool HasQuotient(const Expr& e);
+
 // The row-major offset in its input that a View node reads, over its own coordinates.
 Expr SourceOffset(Value view);
 

@@ -10,6 +10,7 @@ inferd_library(inferd_passes
     fuse.cc
     grouping.cc
     half_precision.cc
+    limit_shuffles.cc
     merge_siblings.cc
     optimize.cc
     pack_operands.cc

@@ -23,6 +23,7 @@ absl::StatusOr<Graph> Optimize(const Graph& graph, const OptimizeOptions& option
     ABSL_ASSIGN_OR_RETURN(result, SplitFp32Products(result));
   }
   ABSL_ASSIGN_OR_RETURN(result, SplitLongReductions(result));
+  ABSL_ASSIGN_OR_RETURN(result, LimitShuffles(result));
   return PackOperands(result, options.fp16);
 }
 

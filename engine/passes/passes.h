@@ -29,6 +29,10 @@ absl::StatusOr<Graph> SplitFp32Products(const Graph& graph);
 // Gives a long reduction with few results a first stage that can fill the device.
 absl::StatusOr<Graph> SplitLongReductions(const Graph& graph);
 
+// Puts a tensor into memory in the midst of a long run of shuffles, since one kernel's addresses
+// would double in length with each.
+absl::StatusOr<Graph> LimitShuffles(const Graph& graph);
+
 }  // namespace inferd
 
 #endif  // INFERD_ENGINE_PASSES_PASSES_H_

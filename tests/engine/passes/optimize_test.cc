@@ -166,6 +166,16 @@ TEST_F(OptimizeTest, LongReductionsTakeTwoStages) {
   EXPECT_EQ(Count<op::Reduce>(), 5);
 }
 
+TEST_F(OptimizeTest, LongRunsOfShufflesAreCut) {
+  Value x = b.Input(DType::kF32, {15, 16});
+  for (int i = 0; i < 40; ++i) {
+    x = b.Reshape(b.Transpose(x, std::vector{1, 0}), i % 2 == 0 ? Shape{40, 6} : Shape{15, 16});
+    x = b.Map(Fn::kTanh, {x});
+  }
+  Check({x});
+  EXPECT_GE(Count(Fn::kCopy), 5);
+}
+
 TEST(OptimizeProperty, KeepsTheAnswers) {
   for (const uint64_t seed : TestSeeds(500)) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);

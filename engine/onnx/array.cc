@@ -123,7 +123,10 @@ Array Array::Slice(int axis, const Expr& start, const Expr& count, int64_t step)
 Array Array::At(int axis, const Expr& position) const {
   const std::optional<int> at = Axis(axis);
   if (!at) return *this;
-  if (dim(*at) == 0) return Fail(absl::StrCat(ToString(), " is empty on axis ", *at));
+  if (position.AsConstant() && !builder_->sizes().Less(position, dim(*at))) {
+    return Fail(
+        absl::StrCat(ToString(), " has no position ", position.constant(), " on axis ", *at));
+  }
   const Shape rest = Join({dims(0, *at), dims(*at + 1)});
   Index index = Coords(rest);
   index.insert(index.begin() + *at, position);

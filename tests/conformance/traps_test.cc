@@ -240,6 +240,30 @@ TEST_P(Traps, ANodeMayHaveMoreOperandsThanAKernelHasBindings) {
   Expect(inputs, Generate({70}, [](int64_t i) { return i + 69 * 70 / 2; }));
 }
 
+// 36 million floats are more than a buffer binding of 128 MiB.
+TEST_P(Traps, AnIntermediateMayExceedTheLimitsOfADevice) {
+  if (GetParam() == LoadOnEvaluator) GTEST_SKIP() << "the evaluator has no such limits";
+  Load(R"(g(float[n,1] a, float[n] b) => (float[n] y) <int64[1] rows = {0}> {
+    all = Add(a, b)
+    y = ReduceMax<keepdims=0>(all, rows)
+  })");
+  Expect({Generate({6000, 1}, std::identity()), Generate({6000}, std::identity())},
+         Generate({6000}, [](int64_t i) { return i + 5999; }));
+}
+
+TEST_P(Traps, AnOutputMayNeedMoreThan65535Workgroups) {
+  if (GetParam() == LoadOnEvaluator) GTEST_SKIP() << "the evaluator has no workgroups";
+  constexpr int64_t kSide = 4400;
+  Load("g(uint8[n,1] a, uint8[n] b) => (uint8[n,n] y) { y = Add(a, b) }");
+  const auto small = [](int64_t i) { return i % 101; };
+  ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> outputs,
+                       subject_.run({{Generate({kSide, 1}, small, DType::kU8),
+                                      Generate({kSide}, small, DType::kU8)}}));
+  for (int64_t i = kSide * kSide - 1; i >= 0; i -= 251) {
+    ASSERT_EQ(outputs[0].IntAt(i), small(i / kSide) + small(i % kSide)) << "at " << i;
+  }
+}
+
 TEST_P(Traps, QuantisingRoundsHalfToEvenAndSaturates) {
   Load(
       "g(float[n] x) => (int8[n] y) <float s = {3}, int8 z = {1}> { y = QuantizeLinear(x, s, z) }");

@@ -102,8 +102,8 @@ Outputs MultiHeadAttention(Call& c) {
     if (c.optional(3) && x.rank() != 4) {
       if (c.sizes().Less(c.input(3).size(), bias_start + width))
         return c.Fail("the bias is too short");
-      parts[i] =
-          parts[i] + c.input(3).Slice(0, bias_start, width).Reshape({heads, 1, parts[i].dim(3)});
+      parts[i] = parts[i] +
+                 c.input(3).Flat().Slice(0, bias_start, width).Reshape({heads, 1, parts[i].dim(3)});
     }
     bias_start = bias_start + width;
   }

@@ -53,7 +53,8 @@ Outputs QuantizeLinear(Call& c) {
   const Array x = c.input(0);
   const Array scale = Parameter(c, 1);
   const Array zero_point = Parameter(c, 2);
-  const DType precision = c.Type("precision", x.dtype() == scale.dtype() ? x.dtype() : DType::kF32);
+  const bool shared = IsFloat(x.dtype()) && x.dtype() == scale.dtype();
+  const DType precision = c.Type("precision", shared ? x.dtype() : DType::kF32);
   const Array scaled =
       (x.Cast(precision).Wide() / scale.Cast(precision).Wide()).Cast(precision).Wide();
 

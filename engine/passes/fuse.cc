@@ -43,7 +43,10 @@ class Fuser {
 
   Schedule Run() {
     FindAttentions();
-    for (const auto& node : graph_.nodes) StoreInputsOf(node.get());
+    for (const auto& node : graph_.nodes) {
+      StoreInputsOf(node.get());
+      if (node->Is(Fn::kCopy)) Store(node.get());
+    }
     Schedule schedule;
     for (Value output : graph_.outputs) {
       while (IsReshape(output)) output = output->inputs[0];

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "engine/graph/builder.h"
 #include "engine/graph/evaluator.h"
 #include "engine/kernels/generate.h"
 #include "tests/support/run_graph.h"
@@ -57,6 +58,21 @@ TEST(RandomGraphTest, ComesCloseInHalfPrecision) {
   for (const uint64_t seed : TestSeeds(10)) {
     CheckSeed(2 * kSeedsApart + seed, {.unit = unit, .fp16 = true}, 2e-2);
   }
+}
+
+TEST(ShuffleTest, ALongRunCompiles) {
+  Sizes sizes;
+  GraphBuilder b(&sizes);
+  Value x = b.Input(DType::kF32, {15, 16});
+  for (int i = 0; i < 36; ++i) {
+    x = b.Reshape(b.Transpose(x, std::vector{1, 0}), i % 2 == 0 ? Shape{40, 6} : Shape{15, 16});
+    x = b.Map(Fn::kNeg, {x});
+  }
+  ASSERT_OK_AND_ASSIGN(const Graph graph, b.Finish({x}));
+  const std::vector<Tensor> inputs = RandomInputs(graph, {}, 0);
+  ASSERT_OK_AND_ASSIGN(const auto expected, Evaluate(graph, inputs));
+  ASSERT_OK_AND_ASSIGN(const auto got, RunGraph(graph, inputs));
+  EXPECT_EQ(Difference(got, expected, 0), "");
 }
 
 }  // namespace

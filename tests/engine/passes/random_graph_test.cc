@@ -9,9 +9,12 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "engine/graph/builder.h"
 #include "engine/graph/evaluator.h"
 #include "engine/kernels/generate.h"
+#include "engine/passes/optimize.h"
+#include "engine/passes/schedule.h"
 #include "tests/support/run_graph.h"
 #include "tests/support/status.h"
 #include "tests/support/test_device.h"
@@ -34,7 +37,14 @@ void CheckSeed(uint64_t seed, RunOptions options, double tolerance) {
   EXPECT_EQ(Difference(*got, *expected, tolerance), "") << graph.ToString();
 }
 
-// The three tests draw different graphs.
+void Shrink(DeviceInfo& device) {
+  device.max_buffers = 8;
+  device.max_groups_per_axis = 65535;
+  device.max_shared_bytes = 16 << 10;
+  device.max_buffer_bytes = std::min<int64_t>(device.max_buffer_bytes, 128 << 20);
+}
+
+// The tests draw different graphs.
 constexpr uint64_t kSeedsApart = 1'000'000;
 
 TEST(RandomGraphTest, MatchesTheEvaluator) {
@@ -44,19 +54,39 @@ TEST(RandomGraphTest, MatchesTheEvaluator) {
 }
 
 TEST(RandomGraphTest, MatchesUnderSmallLimits) {
-  const auto shrink = [](DeviceInfo& device) {
-    device.max_buffers = 8;
-    device.max_groups_per_axis = 65535;
-    device.max_shared_bytes = 16 << 10;
-    device.max_buffer_bytes = std::min<int64_t>(device.max_buffer_bytes, 128 << 20);
-  };
-  for (const uint64_t seed : TestSeeds(10)) CheckSeed(kSeedsApart + seed, {.shrink = shrink}, 1e-4);
+  for (const uint64_t seed : TestSeeds(10)) CheckSeed(kSeedsApart + seed, {.shrink = Shrink}, 1e-4);
 }
 
 TEST(RandomGraphTest, ComesCloseInHalfPrecision) {
   const MatrixUnit unit = ClaimedMatrixUnits(OpenTestDevice()->info()).front();
   for (const uint64_t seed : TestSeeds(10)) {
     CheckSeed(2 * kSeedsApart + seed, {.unit = unit, .fp16 = true}, 2e-2);
+  }
+}
+
+// Without the driver's compiler, far more graphs fit in the time.
+TEST(RandomGraphTest, EveryStepGetsAKernelWithinTheLimits) {
+  Target target{.device = OpenTestDevice()->info()};
+  Shrink(target.device);
+  const std::vector<MatrixUnit> units = ClaimedMatrixUnits(target.device);
+  for (const uint64_t seed : TestSeeds(300)) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    const bool fp16 = seed % 2 == 0;
+    target.unit = units[seed / 2 % units.size()];
+    ASSERT_OK_AND_ASSIGN(const Graph lowered, RandomGraph(3 * kSeedsApart + seed));
+    ASSERT_OK_AND_ASSIGN(const Graph graph,
+                         Optimize(lowered, {.split_fp32_products = seed % 4 == 1, .fp16 = fp16}));
+    const Schedule schedule = Fuse(graph, {.max_buffers = target.device.max_buffers,
+                                           .max_shared_bytes = target.device.max_shared_bytes,
+                                           .fp16 = fp16});
+    for (const Step& step : schedule.steps) {
+      if (step.kind == Step::kRuntime) continue;
+      for (const Tiling& tiling : ProposeTilings(step, target, graph.examples)) {
+        const absl::StatusOr<Launch> launch = Generate(step, tiling, target);
+        ASSERT_OK(launch) << step.anchor->ToString() << "\n" << graph.ToString();
+        EXPECT_LE(launch->source.num_buffers, target.device.max_buffers);
+      }
+    }
   }
 }
 

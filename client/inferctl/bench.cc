@@ -1,3 +1,4 @@
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -64,7 +65,7 @@ class ProgressLine {
     if (!last_ || now.successes > last_->successes) last_ = now;
     Print(absl::StrFormat(
         "%s  %s  %s  %d errors", LoadName(load_),
-        now.seconds < 0 ? "warming up" : absl::StrFormat("%.0f/%g s", now.seconds, seconds_),
+        now.seconds < 0 ? "warming up" : absl::StrFormat("%.1f/%g s", now.seconds, seconds_),
         figures_, now.errors));
   }
 
@@ -235,6 +236,11 @@ absl::StatusOr<bool> Bench(const Endpoint& endpoint, const BenchOptions& options
   Benchmark benchmark(std::move(client), endpoint, options);
   ABSL_RETURN_IF_ERROR(benchmark.Prepare());
 
+  // HTTP takes a socket for each request in flight.
+  if (rlimit files = {}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
   for (const int signal : {SIGINT, SIGTERM}) std::ignore = std::signal(signal, Interrupt);
   absl::Status status;
   const auto run = [&](double level) -> std::optional<Trial> {

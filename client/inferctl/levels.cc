@@ -59,7 +59,7 @@ void SearchLevels(double start, bool whole, absl::FunctionRef<std::optional<Tria
       without_gain = trial->throughput > best * 1.03 ? 0 : without_gain + 1;
       best = std::max(best, trial->throughput);
       level *= 2;
-      if (without_gain == 2 || level > Highest(whole)) return;
+      if (without_gain == 3 || level > Highest(whole)) return;
     } else {
       level = whole ? std::floor((passed + failed) / 2) : (passed + failed) / 2;
       if (level == passed || failed - passed <= 0.1 * passed || level < start / 32) return;

@@ -22,7 +22,7 @@ struct Trial {
 };
 
 // Looks for the highest level that passes: doubles from `start` until one fails, then bisects to
-// within 10%. It also ends when doubling has twice gained no throughput, or `run` returns nothing.
+// within 10%. It also ends when three doublings gain no throughput, or `run` returns nothing.
 void SearchLevels(double start, bool whole, absl::FunctionRef<std::optional<Trial>(double)> run);
 
 }  // namespace inferd::client

@@ -109,7 +109,8 @@ std::string Verdict(const Report& report) {
   return absl::StrCat(report.levels.size() > 1 ? "Highest throughput" : "Throughput", limit, ": ",
                       Figure(m.throughput), " req/s",
                       report.batch > 1 ? absl::StrCat(" (", Figure(items), " items/s)") : "",
-                      " at ", LoadName(m.load), ", with p99 ", Figure(m.latency.p99()), " ms.");
+                      " at ", m.load.rate > 0 ? "an offered " : "", LoadName(m.load), ", with p99 ",
+                      Figure(m.latency.p99()), " ms.");
 }
 
 Table LevelTable(const Report& report) {

@@ -66,11 +66,12 @@ class HttpConnection final : Socket::Handler {
   void OnWritable() override {
     socket_->Write(RequestHead(loop_.endpoint(), *request_), nullptr);
     socket_->Write(request_->body, request_);
+    awaiting_reply_ = true;
   }
 
   void OnData(std::string_view bytes) override {
-    if (!request_) {
-      socket_.reset();
+    if (!awaiting_reply_) {
+      OnClosed(MalformedReply("it came before the request"));
       return;
     }
     reused_ = false;
@@ -95,6 +96,7 @@ class HttpConnection final : Socket::Handler {
 
   void OnClosed(const absl::Status& why) override {
     socket_.reset();
+    awaiting_reply_ = false;
     if (!request_) return;
     if (reused_) {
       Begin();  // The server closed an idle connection just as we took it up again.
@@ -118,6 +120,7 @@ class HttpConnection final : Socket::Handler {
 
   void Finish(Reply reply) {
     request_ = nullptr;
+    awaiting_reply_ = false;
     idle_.push_back(this);
     std::exchange(done_, nullptr)(std::move(reply));
   }
@@ -128,6 +131,7 @@ class HttpConnection final : Socket::Handler {
   bool reused_ = false;  // The socket served an earlier request, and nothing of this one yet.
 
   std::shared_ptr<const Request> request_;  // Null while idle.
+  bool awaiting_reply_ = false;
   Channel::Callback done_;
   std::optional<http::response_parser<http::string_body>> parser_;
   std::string unparsed_;

@@ -106,7 +106,7 @@ TEST(Levels, SearchClosesInOnTheLimit) {
 }
 
 TEST(Levels, SearchEndsWithoutALimit) {
-  EXPECT_THAT(Visited(1, true, 1e9, 4), ElementsAre(1, 2, 4, 8, 16));
+  EXPECT_THAT(Visited(1, true, 1e9, 4), ElementsAre(1, 2, 4, 8, 16, 32));
   EXPECT_THAT(Visited(1, true, 0, 1e9), ElementsAre(1));
   EXPECT_EQ(Visited(1, false, 0, 1e9).size(), 6);
 }

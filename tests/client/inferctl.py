@@ -2,9 +2,10 @@
 
 import json
 import subprocess
-from pathlib import Path
 
-INFERCTL = Path(__file__).parents[2] / "build/release/bin/inferctl"
+from tests.e2e.server import INFERD
+
+INFERCTL = INFERD.with_name("inferctl")
 
 
 def inferctl(*args, code=0):

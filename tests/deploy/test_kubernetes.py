@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.deploy.tools import DEPLOY, ROOT, free_ports, run, running, tool, wait_for
+from tests.deploy.tools import DEPLOY, free_ports, run, running, tool
+from tests.e2e.server import ROOT, eventually
 
 CHART = DEPLOY / "helm/inferd"
 VERSION = re.search(r"project\(inferd VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
@@ -118,7 +119,7 @@ def cluster(tmp_path_factory):
     ):
         patch.setenv("KUBECACHEDIR", str(folder / "cache"))
         ask = [tool("kubectl"), *cluster.flags, "get", "--raw", "/readyz"]
-        wait_for(lambda: subprocess.run(ask, capture_output=True).returncode == 0)
+        eventually(lambda: subprocess.run(ask, capture_output=True).returncode == 0)
         cluster.kubectl("label", "ns", "default", "pod-security.kubernetes.io/enforce=restricted")
         cluster.create(definition("monitoring.coreos.com", "v1", "ServiceMonitor"))
         cluster.create(definition("gateway.networking.k8s.io", "v1", "GRPCRoute"))

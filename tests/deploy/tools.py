@@ -1,14 +1,14 @@
 """The real programs that deploy/ is tested against, and ways to run them."""
 
+import signal
 import socket
 import subprocess
-import time
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.e2e.server import ROOT
+
 DEPLOY = ROOT / "deploy"
 
 
@@ -28,12 +28,12 @@ def run(*command, stdin=None, code=0):
 
 
 @contextmanager
-def running(*command, **options):
+def running(*command, stop=signal.SIGKILL, **options):
     with subprocess.Popen([*map(str, command)], **options) as process:
         try:
             yield process
         finally:
-            process.kill()
+            process.send_signal(stop)
 
 
 def free_ports(count):
@@ -42,14 +42,6 @@ def free_ports(count):
         return [listener.getsockname()[1] for listener in held]
 
 
-def wait_for(condition, seconds=120):
-    """Polls until `condition` returns something true, which it returns."""
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            if result := condition():
-                return result
-        except OSError:  # Nothing listens yet.
-            pass
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.2)
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

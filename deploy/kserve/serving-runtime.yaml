@@ -32,6 +32,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       volumeMounts:
         - {name: cache, mountPath: /cache}
+        - {name: scratch, mountPath: /var/tmp}
   volumes:
-    - name: cache
-      emptyDir: {}
+    - {name: cache, emptyDir: {}}
+    - {name: scratch, emptyDir: {}}

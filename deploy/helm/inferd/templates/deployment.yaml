@@ -78,6 +78,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: cache, mountPath: /cache}
+            - {name: scratch, mountPath: /var/tmp}
             {{- if .Values.models.volume }}
             - {name: models, mountPath: /models, readOnly: true, subPath: {{ quote .Values.models.subPath }}}
             {{- end }}
@@ -88,6 +89,7 @@ spec:
             - {name: tls, mountPath: /secrets/tls, readOnly: true}
             {{- end }}
       volumes:
+        - {name: scratch, emptyDir: {}}
         - {{ merge (dict "name" "cache") (.Values.cache.volume | default (dict "emptyDir" dict)) | toJson }}
         {{- with .Values.models.volume }}
         - {{ merge (dict "name" "models") . | toJson }}

@@ -18,7 +18,7 @@
 //                and SHUFFLE_XOR(float, int mask) reads from thread THREAD_ID ^ mask in it.
 //                AWAIT_EARLIER() is for chained kernels, and does nothing in others.
 //   Arithmetic   + - * / and, on floats, fma floor ceil trunc sqrt exp2 log2 ROUND_EVEN RSQRT FABS
-//                FMIN FMAX; min and max on ints. FMIN and FMAX may drop a NaN.
+//                FMIN FMAX isnan isinf; min and max on ints. FMIN and FMAX may drop a NaN.
 //                APPROX_EXP2 and APPROX_DIVIDE(a, b) are the hardware's few-ulp forms.
 //                A float declared PRECISE is computed as written: not reassociated, not fused.
 //   Other        FUNCTION precedes a function definition. UNROLL or NO_UNROLL precedes a `for`.

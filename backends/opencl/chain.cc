@@ -12,7 +12,7 @@ namespace inferd::opencl {
 namespace {
 
 // Only the first thread of a workgroup calls these. Barriers extend their order to the others.
-constexpr std::string_view kPtxSignals = R"cl(
+constexpr std::string_view kSignals = R"cl(
 FUNCTION void await_count(global int* counter, int count) {
   int seen;
   do {
@@ -22,11 +22,6 @@ FUNCTION void await_count(global int* counter, int count) {
 FUNCTION void count_one(global int* counter) {
   asm volatile("red.release.gpu.global.add.s32 [%0], 1;" : : "l"(counter) : "memory");
 }
-)cl";
-
-constexpr std::string_view kPortableSignals = R"cl(
-FUNCTION void await_count(global int* counter, int count) { while (atomic_or(counter, 0) < count) {} }
-FUNCTION void count_one(global int* counter) { atomic_inc(counter); }
 )cl";
 
 constexpr std::string_view kSpellings = R"cl(
@@ -89,9 +84,9 @@ bool Chain::Add(const Dispatch& dispatch) {
   return true;
 }
 
-std::string ChainDefinitions(bool has_ptx) {
-  return absl::StrCat(has_ptx ? kPtxSignals : kPortableSignals, kSpellings,
-                      "typedef struct { int words[", Chain::Table().size(), "]; } Table;\n");
+std::string ChainDefinitions() {
+  return absl::StrCat(kSignals, kSpellings, "typedef struct { int words[", Chain::Table().size(),
+                      "]; } Table;\n");
 }
 
 std::string ChainParameters() {

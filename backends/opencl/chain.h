@@ -14,16 +14,20 @@
 #include <string>
 #include <vector>
 
+#include "backends/common.h"
 #include "backends/device.h"
 #include "backends/kernel_source.h"
 
 namespace inferd::opencl {
 
+// PTX defines an order between workgroups, and OpenCL C 1.2 does not. `sm` is as in ToOpenClC().
+inline bool RunsAsChain(const KernelSource& source, int sm) { return source.chained && sm >= 80; }
+
 // The arguments of one launch of a chained kernel: counters, the table, then kMaxBuffers buffers.
 class Chain {
  public:
   // Together these stay under 4 KiB, which NVIDIA's drivers have always taken.
-  static constexpr int kMaxBuffers = 32;
+  static constexpr int kMaxBuffers = kMaxBuffersPerKernel;
   using Table = std::array<int32_t, 940>;
 
   // Zeros before a launch, and again after it. Only one launch at a time may use them.
@@ -47,7 +51,7 @@ class Chain {
 };
 
 // The parts of a chained kernel's text. `body` runs once for each number that a workgroup draws.
-std::string ChainDefinitions(bool has_ptx);
+std::string ChainDefinitions();
 std::string ChainParameters();
 std::string ChainLoop(const KernelSource& source);
 

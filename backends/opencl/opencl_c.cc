@@ -153,10 +153,11 @@ std::string ToOpenClC(const KernelSource& source, int sm, bool has_fp64) {
   absl::StrAppend(&text, kSpellings, sm > 0 ? kPtxSpellings : kPortableSpellings,
                   sm >= 80 ? kSm80Pack : kPortablePack, source.functions);
 
-  if (source.chained) text += ChainDefinitions(sm >= 80);
+  const bool chained = RunsAsChain(source, sm);
+  if (chained) text += ChainDefinitions();
   absl::StrAppendFormat(
       &text, "\nkernel __attribute__((reqd_work_group_size(%d, 1, 1)))\nvoid %s(%s) {\n",
-      source.threads, EntryPoint(source), source.chained ? ChainParameters() : Parameters(source));
+      source.threads, EntryPoint(source), chained ? ChainParameters() : Parameters(source));
   for (const SharedArray& array : source.shared) {
     absl::StrAppendFormat(&text, "local %s %s[%d] __attribute__((aligned(16)));\n", array.type,
                           array.name, array.length);
@@ -165,7 +166,7 @@ std::string ToOpenClC(const KernelSource& source, int sm, bool has_fp64) {
     absl::StrAppend(&text, "asm volatile(\"", kFirstBuildExit, "\");\n");
   }
   if (source.ptx_shared_bytes > 0) text += DeclarePtxShared(source);
-  absl::StrAppend(&text, source.chained ? ChainLoop(source) : PlainBody(source), "\n}\n");
+  absl::StrAppend(&text, chained ? ChainLoop(source) : PlainBody(source), "\n}\n");
   return text;
 }
 

@@ -14,7 +14,7 @@ namespace inferd::opencl {
 
 Program::Program(const Context& context, const KernelSource& source)
     : CompiledKernel(source),
-      chained(source.chained),
+      chained(RunsAsChain(source, context.physical.sm)),
       context_(context),
       entry_point_(EntryPoint(source)),
       text_(ToOpenClC(source, context.physical.sm, context.physical.info.has_fp64)) {}

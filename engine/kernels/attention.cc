@@ -191,7 +191,7 @@ std::vector<Tiling> Menu(MatrixUnit kind, const DeviceInfo& device) {
   }
   if (kind == MatrixUnit::kWgmma) {
     return {tiling(128, 64, 256, 3), tiling(128, 128, 256, 2), tiling(64, 64, 128, 2),
-            tiling(64, 128, 128, 2), tiling(64, 32, 128, 3)};
+            tiling(64, 128, 128, 2), tiling(64, 80, 128, 2),   tiling(64, 48, 128, 2)};
   }
   return {tiling(128, 32, 256, 2), tiling(64, 64, 128, 2), tiling(64, 32, 128, 2),
           tiling(32, 64, 64, 2), tiling(16, 16, 32, 2)};
@@ -213,7 +213,17 @@ int SharedBytes(const Step& step, const Unit::Options& options, const DeviceInfo
 
 std::vector<Tiling> ProposeAttention(const Step& step, const Target& target, Symbols symbols) {
   const DeviceInfo& device = target.device;
-  const std::vector<Tiling> menu = Menu(UnitFor(target, step.operand_type), device);
+  const MatrixProduct logits(step.attention.logits);
+  const MatrixUnit kind = UnitFor(target, step.operand_type);
+  std::vector<Tiling> menu = Menu(kind, device);
+  if (const int64_t keys = logits.n.constant();
+      kind >= MatrixUnit::kMmaSync && logits.n.AsConstant()) {
+    // The same number of steps, with no more columns than the keys need.
+    for (Tiling& tiling : menu) {
+      const int64_t steps = std::max<int64_t>((keys + tiling.columns - 1) / tiling.columns, 1);
+      tiling.columns = RoundUp(std::max<int64_t>((keys + steps - 1) / steps, 1), 16);
+    }
+  }
   std::vector<Tiling> tilings;
   for (Tiling tiling : menu) {
     tiling.chained = target.chained;
@@ -225,7 +235,6 @@ std::vector<Tiling> ProposeAttention(const Step& step, const Target& target, Sym
   }
   if (tilings.empty()) return {menu.back()};
 
-  const MatrixProduct logits(step.attention.logits);
   std::ranges::stable_partition(tilings, [&](const Tiling& tiling) {
     const Expr groups = logits.batch * CeilDiv(logits.m, tiling.rows);
     return device.is_cpu || tiling.rows <= 64 ||

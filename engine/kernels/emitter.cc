@@ -329,8 +329,13 @@ void Emitter::Assign(const Lanes& variables, const Lanes& values) {
 
 void Emitter::WatchForOverflow(const Lanes& values) {
   if (peak_.empty()) peak_ = code_.TopVar("float", "0.0f");
-  for (const std::string& value : values)
-    code_.Line("%1$s = FMAX(%1$s, FABS(%2$s));", peak_, value);
+  for (const std::string& value : values) {
+    // A mask's infinities fit fp16. Elsewhere they are too rare to be worth telling apart.
+    code_.Line("%1$s = FMAX(%1$s, FABS(%2$s));", peak_,
+               step_.kind == Step::kElementwise
+                   ? absl::StrFormat("isinf(%1$s) ? 0.0f : %1$s", value)
+                   : value);
+  }
 }
 
 Address Emitter::OutputAddress(int output, const Expr& first, int width) const {

@@ -54,11 +54,11 @@ struct Rates {
 Rates RatesOf(MatrixUnit kind, const DeviceInfo& device) {
   switch (kind) {
     case MatrixUnit::kWgmma:
-      return {128, 3600, 40};
+      return {128, 1700, 44};
     case MatrixUnit::kMmaSync:
-      return {32, 2000, 40};
+      return {32, 1000, 44};
     case MatrixUnit::kCooperativeMatrix:
-      return {device.subgroup_size, 1400, 32};
+      return {device.subgroup_size, 700, 32};
     case MatrixUnit::kFma:
       break;
   }

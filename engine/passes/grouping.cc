@@ -191,6 +191,13 @@ class Grouper {
     return spreads_over_row ? std::optional(false) : std::nullopt;
   }
 
+  // As with the squares under a norm: their operand is stored anyway, so they need not be.
+  bool IsCheaperInItsReduction(Value node) {
+    const auto is_reduce = [](Value user) { return user->Is<op::Reduce>(); };
+    return !stored_[node->id] && std::ranges::all_of(users_[node->id], is_reduce) &&
+           State(node->inputs[0]).outside_users > 1;
+  }
+
   bool TryToJoin(Value node) {
     const int index = State(node).latest;
     if (index < first_open_group_) return false;
@@ -200,7 +207,7 @@ class Grouper {
       return false;
     }
     const std::optional<bool> per_row = Alignment(node, index);
-    if (!per_row) return false;
+    if (!per_row || (group.anchor->Is<op::MatMul>() && IsCheaperInItsReduction(node))) return false;
 
     NodeState total = Gather(node->inputs, index);
     AddAll(total.reads, group.reads);

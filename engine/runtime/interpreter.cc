@@ -21,7 +21,7 @@ struct Frame {
   Frame(const Program& running, const Symbols& symbols)
       : program(running), binding(running, symbols.values()), places(running.slots.size()) {
     for (size_t id = 0; id < places.size(); ++id) {
-      places[id].buffer = program.slots[id].weight.get();
+      places[id] = {program.slots[id].weight.get(), program.slots[id].weight_offset};
     }
   }
 

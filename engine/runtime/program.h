@@ -37,7 +37,8 @@ struct Slot {
 
   bool at_load = false;            // A constant, or computed from constants alone.
   bool is_weight = false;          // One of those that runs read.
-  std::shared_ptr<Buffer> weight;  // Its memory, once loaded.
+  std::shared_ptr<Buffer> weight;  // Its memory, once loaded, which other weights share.
+  size_t weight_offset = 0;
 };
 
 // A compiled Launch.

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
+#include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "engine/kernels/generate.h"
@@ -59,21 +62,42 @@ class Loader {
   }
 
  private:
+  // Weights share slabs, since a launch costs more for each buffer that it names. Returns their
+  // bytes.
+  absl::StatusOr<int64_t> AllocateMissing() {
+    const int64_t slab_limit = std::min<int64_t>(max_buffer_bytes(), 512 << 20);
+    std::vector<int64_t> slab_bytes;
+    std::vector<std::pair<Slot*, size_t>> slab_of_slot;
+    for (SlotId id = 0; id < std::ssize(program_.slots); ++id) {
+      Slot& slot = program_.slots[id];
+      if (!IsMissing(slot)) continue;
+      ABSL_ASSIGN_OR_RETURN(const int64_t bytes, binding_.Bytes(id));
+      ABSL_RETURN_IF_ERROR(CheckFitsBuffer(bytes, max_buffer_bytes()));
+      const int64_t room = Aligned(std::max<int64_t>(bytes, 1));
+      if (slab_bytes.empty() || slab_bytes.back() + room > slab_limit) slab_bytes.push_back(0);
+      slot.weight_offset = std::exchange(slab_bytes.back(), slab_bytes.back() + room);
+      slab_of_slot.emplace_back(&slot, slab_bytes.size() - 1);
+    }
+    std::vector<std::shared_ptr<Buffer>> slabs;
+    int64_t total = 0;
+    for (const int64_t bytes : slab_bytes) {
+      ABSL_ASSIGN_OR_RETURN(slabs.emplace_back(),
+                            context_.allocator.Allocate(bytes, Memory::kDevice));
+      total += bytes;
+    }
+    for (const auto& [slot, slab] : slab_of_slot) slot->weight = slabs[slab];
+    return total;
+  }
+
   // Returns how many bytes there are to upload.
   absl::StatusOr<int64_t> PlaceSlots() {
     std::vector<Block> blocks(program_.slots.size(), {.first = kForever, .last = 0});
     std::vector<bool> temporary(blocks.size());
-    int64_t upload_bytes = 0;
+    for (SlotId id = 0; id < std::ssize(blocks); ++id)
+      filled_[id] = program_.slots[id].weight != nullptr;
+    ABSL_ASSIGN_OR_RETURN(int64_t upload_bytes, AllocateMissing());
     for (SlotId id = 0; id < std::ssize(blocks); ++id) {
-      Slot& slot = program_.slots[id];
-      filled_[id] = slot.weight != nullptr;
-      if (IsMissing(slot)) {
-        ABSL_ASSIGN_OR_RETURN(const int64_t bytes, binding_.Bytes(id));
-        ABSL_RETURN_IF_ERROR(CheckFitsBuffer(bytes, max_buffer_bytes()));
-        ABSL_ASSIGN_OR_RETURN(slot.weight, context_.allocator.Allocate(bytes, Memory::kDevice));
-        upload_bytes += Aligned(bytes);
-      }
-      places_[id] = {slot.weight.get(), 0};
+      places_[id] = {program_.slots[id].weight.get(), program_.slots[id].weight_offset};
     }
     for (int now = 0; now < std::ssize(program_.load_tasks); ++now) {
       const Task& task = program_.load_tasks[now];
@@ -128,8 +152,10 @@ void WeightStore::Share(Program& program) const {
     for (size_t id = 0; id < program.slots.size(); ++id) {
       Slot& slot = program.slots[id];
       if (!slot.is_weight) continue;
-      if (auto it = weights_.find(KeyOf(slot)); it != weights_.end())
-        slot.weight = it->second.lock();
+      if (auto it = weights_.find(KeyOf(slot)); it != weights_.end()) {
+        slot.weight = it->second.slab.lock();
+        slot.weight_offset = it->second.offset;
+      }
       wanted[id] = IsMissing(slot);
     }
   }
@@ -149,22 +175,20 @@ absl::Status WeightStore::Load(DeviceContext& context, Program& program) {
   program.load_tasks.clear();
 
   const std::lock_guard lock(mutex_);
-  absl::erase_if(weights_, [](const auto& entry) { return entry.second.expired(); });
+  absl::erase_if(weights_, [](const auto& entry) { return entry.second.slab.expired(); });
   for (Slot& slot : program.slots) {
-    if (!slot.is_weight) continue;
-    // Two loops may each have loaded the same weight.
-    std::weak_ptr<Buffer>& known = weights_[KeyOf(slot)];
-    if (std::shared_ptr<Buffer> twin = known.lock()) slot.weight = std::move(twin);
-    known = slot.weight;
+    if (slot.is_weight) weights_[KeyOf(slot)] = {slot.weight, slot.weight_offset};
   }
   return absl::OkStatus();
 }
 
 int64_t WeightStore::bytes() const {
   const std::lock_guard lock(mutex_);
+  absl::flat_hash_set<std::shared_ptr<Buffer>> slabs;
   int64_t bytes = 0;
   for (const auto& [key, weight] : weights_) {
-    if (const auto buffer = weight.lock()) bytes += static_cast<int64_t>(buffer->size());
+    const std::shared_ptr<Buffer> slab = weight.slab.lock();
+    if (slab != nullptr && slabs.insert(slab).second) bytes += static_cast<int64_t>(slab->size());
   }
   return bytes;
 }

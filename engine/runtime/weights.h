@@ -16,7 +16,8 @@
 
 namespace inferd {
 
-// Lets the programs of one model share weights. A weight lives while a program has it. Thread-safe.
+// Lets the programs of one model share weights. They lie in a few large slabs, and a slab lives
+// while a program has a weight in it. Thread-safe.
 class WeightStore {
  public:
   // Gives the program the weights that are resident, and drops the load tasks that are then idle.
@@ -32,8 +33,13 @@ class WeightStore {
   using Key = std::pair<uint64_t, DType>;
   static Key KeyOf(const Slot& slot) { return {slot.value.node->fingerprint, slot.value.dtype}; }
 
+  struct Resident {
+    std::weak_ptr<Buffer> slab;
+    size_t offset = 0;
+  };
+
   mutable std::mutex mutex_;
-  absl::flat_hash_map<Key, std::weak_ptr<Buffer>> weights_;  // Guarded by `mutex_`.
+  absl::flat_hash_map<Key, Resident> weights_;  // Guarded by `mutex_`.
 };
 
 }  // namespace inferd

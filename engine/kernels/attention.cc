@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -62,11 +63,17 @@ class AttentionGenerator {
     }
 
     const Expr steps = CeilDiv(logits_.n, tiling_.columns);
-    unit_->Pipeline(0, steps, steps, [&](const Expr& step) {
+    unit_->Start(0, steps, steps);
+    unit_->Loop([&](const Expr& step) {
       Fragment scores = unit_->Zeros(keys);
       unit_->Multiply(queries, keys, scores);
+      const std::vector<Results> results =
+          logits_.Locate(code_, scores, head_, first_row_, step * tiling_.columns);
+      for (const Results& some : results) {
+        emitter_.Preload(some.Of(emitter_.step().attention.scores), logits_.node);
+      }
       unit_->Settle(scores);
-      ComputeScores(scores, step * tiling_.columns);
+      ComputeScores(results);
       Exponentiate(scores, sums, row_team);
       unit_->Multiply(scores, values, sums);
       unit_->Settle(sums);
@@ -74,7 +81,7 @@ class AttentionGenerator {
 
     row_team.Fold(Fn::kAdd, DType::kF32, totals_);
     Normalize(sums);
-    output_.StoreResults(emitter_, sums, head_, first_row_, 0);
+    output_.Store(emitter_, output_.Locate(code_, sums, head_, first_row_, 0));
     return emitter_.Finish("attention");
   }
 
@@ -89,24 +96,14 @@ class AttentionGenerator {
   }
 
   // Applies the model's scale, mask and bias, and hides the columns past the last key.
-  void ComputeScores(Fragment& scores, const Expr& first_key) {
-    const int width = PowerOfTwoDividing(logits_.n, scores.run);
-    const Expr vectors = FloorDiv(logits_.n, width);
-    for (int first = 0; first < std::ssize(scores.values[0]); first += width) {
-      const Expr vector =
-          FloorDiv(first_key + scores.runs[first / scores.run] + first % scores.run, width);
-      const Expr column = code_.Clamp(vector, vectors) * width;
-      const std::string is_key = code_.Test({{vectors - 1 - vector}});
-      for (size_t i = 0; i < scores.rows.size(); ++i) {
-        const Expr row = code_.Clamp(first_row_ + scores.rows[i], logits_.m);
-        const auto variables = scores.values[i].begin() + first;
-        emitter_.Bind(logits_.node, Lanes(variables, variables + width));
-        const Lanes values = emitter_.Compute(Elements::At(
-            emitter_.step().attention.scores, logits_.Offset(head_, row, column), width));
-        for (int lane = 0; lane < width; ++lane) {
-          code_.Line("%s = %s ? %s : %s;", variables[lane], is_key.empty() ? "true" : is_key,
-                     values[lane], kMinusInfinity);
-        }
+  void ComputeScores(std::span<const Results> scores) {
+    for (const Results& some : scores) {
+      some.BindTo(emitter_, logits_.node);
+      const Lanes values = emitter_.Compute(some.Of(emitter_.step().attention.scores));
+      const std::string is_key = code_.Test({{some.column_in_range}});
+      for (size_t lane = 0; lane < values.size(); ++lane) {
+        code_.Line("%s = %s ? %s : %s;", some.sums[lane], is_key.empty() ? "true" : is_key,
+                   values[lane], kMinusInfinity);
       }
     }
   }

@@ -93,9 +93,36 @@ Emitter::Emitter(const Step& step, const DeviceInfo& device, const Tiling& tilin
       group_(code_.Index("GROUP_ID", groups)) {
   launch_.groups = groups;
   code_.source().chained = tiling.chained;
-  if (std::ranges::count(device.extensions, Extension::kPtx) > 0 && !step.at_load)
-    PrefetchWeights();
-  if (tiling.chained) code_.Line("AWAIT_EARLIER();");
+  if (!step.at_load && UsePtx()) PrefetchWeights();
+  if (step.kind != Step::kMatMul) AwaitEarlierSteps();
+}
+
+void Emitter::AwaitEarlierSteps() {
+  if (code_.source().chained && !std::exchange(awaited_, true)) code_.Line("AWAIT_EARLIER();");
+}
+
+bool Emitter::UsePtx() {
+  if (std::ranges::count(device_.extensions, Extension::kPtx) == 0) return false;
+  code_.source().extension = std::max(code_.source().extension, Extension::kPtx);
+  return true;
+}
+
+int Emitter::Preload(const Elements& elements, Value bound) {
+  if (!UsePtx()) return 0;
+  const size_t before = preloaded_.size();
+  absl::flat_hash_set<Value> seen = {bound};
+  for (std::vector<Elements> pending = {elements}; !pending.empty();) {
+    const Elements source = SeeThroughViews(pending.back());
+    pending.pop_back();
+    if (!source.conditions.empty() || !seen.insert(source.node).second) continue;
+    if (const std::optional<Address> address = InputAddress(source)) {
+      for (std::string& word : memory_.Preload(*address)) preloaded_.insert(std::move(word));
+    } else if (source.node->Is<op::Map>()) {
+      for (const Value input : source.node->inputs)
+        pending.push_back({input, source.coords, source.width});
+    }
+  }
+  return static_cast<int>(preloaded_.size() - before);
 }
 
 // Weights are seldom in the cache, and a short kernel would wait for each part of them in turn.
@@ -116,7 +143,6 @@ void Emitter::PrefetchWeights() {
                      BufferName(i), code_.Int(line * kLineBytes));
         },
         "NO_UNROLL");
-    code_.source().extension = Extension::kPtx;
   }
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "backends/device.h"
 #include "engine/graph/graph.h"
 #include "engine/kernels/generate.h"
@@ -55,6 +56,14 @@ class Emitter {
   Words ComputeWords(const Elements& elements, DType type);
   std::optional<Located> Locate(const Elements& elements, DType type);
 
+  // On a device with PTX, starts to load what the elements need besides `bound`, so that Compute()
+  // need not wait. Returns how many more registers that ties up.
+  int Preload(const Elements& elements, Value bound);
+
+  // In a chain, waits for earlier steps. The constructor does so unless the step is a product,
+  // which has weights to fetch first.
+  void AwaitEarlierSteps();
+
   // Makes `values` the value of `node` at whatever position is asked for next. One value stands for
   // all lanes. They are copied, and so may be variables.
   void Bind(Value node, const Lanes& values);
@@ -90,6 +99,7 @@ class Emitter {
   Lanes ComputeMap(const Elements& elements);
   Lanes ComputeConcat(const Elements& elements, size_t first_part, const Expr& start);
   Lanes ComputeGather(const Elements& elements);
+  bool UsePtx();
   void PrefetchWeights();
   void Assign(const Lanes& variables, const Lanes& values);
   void WatchForOverflow(const Lanes& values);
@@ -102,6 +112,8 @@ class Emitter {
   Expr group_;
   Launch launch_;
   absl::flat_hash_map<Value, Lanes> bound_;
+  absl::flat_hash_set<std::string> preloaded_;
+  bool awaited_ = false;
   std::string peak_;       // The largest magnitude that was narrowed to fp16.
   std::string bad_index_;  // Whether an index was clamped.
 };

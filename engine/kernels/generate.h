@@ -51,6 +51,7 @@ struct Tiling {
   int threads = 0;
   int stages = 0;
   int splits = 1;
+  int early_stages = 0;
   bool chained = false;
 
   friend bool operator==(const Tiling&, const Tiling&) = default;

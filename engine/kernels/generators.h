@@ -30,7 +30,8 @@ std::vector<Tiling> ProposeReduce(const Step& step, const Target& target, Symbol
 Launch GenerateReduce(const Step& step, const Tiling& tiling, const Target& target);
 
 // A workgroup computes `rows` x `columns` results, `depth` terms at a time, with `stages` tiles in
-// flight. `splits` workgroups share the terms of each result.
+// flight. `splits` workgroups share the terms of each result. In a chain, `early_stages` tiles of
+// weights are fetched before earlier steps have ended.
 std::vector<Tiling> ProposeMatMul(const Step& step, const Target& target, Symbols symbols);
 Launch GenerateMatMul(const Step& step, const Tiling& tiling, const Target& target);
 

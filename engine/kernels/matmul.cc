@@ -23,14 +23,14 @@ class MatMulGenerator {
   MatMulGenerator(const Step& step, const Tiling& tiling, const Target& target)
       : product_(step.anchor),
         tiling_(tiling),
+        kind_(UnitFor(target, step.operand_type)),
         grid_{product_.batch, CeilDiv(product_.m, tiling.rows),
               CeilDiv(product_.n, tiling.columns)},
         tiles_(Product(grid_)),
         splits_(Max(Min(FloorDiv(kMaxSplitGroups, Max(tiles_, 1)), tiling.splits), 1)),
         emitter_(step, target.device, tiling, tiles_ * splits_),
         code_(emitter_.code()),
-        unit_(Unit::Create(&emitter_,
-                           {UnitFor(target, step.operand_type), step.operand_type, tiling})) {}
+        unit_(Unit::Create(&emitter_, {kind_, step.operand_type, tiling})) {}
 
   Launch Generate() {
     const Expr tile = code_.Name(FloorDiv(emitter_.group(), splits_), tiles_);
@@ -43,22 +43,37 @@ class MatMulGenerator {
     Fragment sums = unit_->Zeros(right);
     const Expr steps = CeilDiv(product_.k, tiling_.depth);
     const Expr share = CeilDiv(steps, splits_);
-    unit_->Pipeline(split * share, splits_ == 1 ? steps : Min((split + 1) * share, steps), steps,
-                    [&](const Expr&) { unit_->Multiply(left, right, sums); });
+    unit_->Start(split * share, splits_ == 1 ? steps : Min((split + 1) * share, steps), steps);
+    const std::vector<Results> results = product_.Locate(
+        code_, sums, place_[0], place_[1] * tiling_.rows, place_[2] * tiling_.columns);
+    product_.PreloadSideInputs(emitter_, results, SpareRegisters());
+    unit_->Loop([&](const Expr&) { unit_->Multiply(left, right, sums); });
     unit_->Settle(sums);
-    code_.If(splits_ == 1 ? "" : JoinSplits(sums, tile), [&] {
-      product_.StoreResults(emitter_, sums, place_[0], place_[1] * tiling_.rows,
-                            place_[2] * tiling_.columns);
-    });
+    code_.If(splits_ == 1 ? "" : JoinSplits(sums, tile),
+             [&] { product_.Store(emitter_, results); });
     return emitter_.Finish("matmul");
   }
 
  private:
+  // What the main loop leaves of a thread's registers, without costing a workgroup its place.
+  int SpareRegisters() const {
+    constexpr int kForIndexing = 48;
+    if (kind_ < MatrixUnit::kWgmma) return 0;
+    const int stage = (tiling_.rows + tiling_.columns) * tiling_.depth * 2;
+    const int steps = static_cast<int>(std::min<int64_t>(
+        CeilDiv(product_.k, tiling_.depth).AsConstant().value_or(INT64_MAX), tiling_.stages));
+    const int groups = tiling_.chained ? kChainGroupsPerUnit
+                                       : std::clamp((227 << 10) / std::max(stage * steps, 1), 1, 4);
+    const int limit = std::min(65536 / (groups * tiling_.threads), 240);
+    return limit - kForIndexing - tiling_.rows * tiling_.columns / tiling_.threads;
+  }
+
   int AddTile(Tile tile, int lines, const Expr& position) {
     tile.lines = lines;
     tile.columns = tiling_.depth;
     tile.first_line = position * lines;
     tile.motion = Tile::kAlongColumns;
+    if (tile.role == Tile::kRight) tile.early_stages = tiling_.early_stages;
     tile.run = std::max(kVectorBytes / SizeOf(emitter_.step().outputs[0].dtype), 2);
     return unit_->AddTile(tile);
   }
@@ -106,6 +121,7 @@ class MatMulGenerator {
 
   const MatrixProduct product_;
   const Tiling tiling_;
+  const MatrixUnit kind_;
   const Shape grid_;  // Of tiles: products, rows, columns.
   const Expr tiles_;
   const Expr splits_;

@@ -145,6 +145,17 @@ class MatMulPlanner {
     }
   }
 
+  // In a chain, the room that is left takes weights while earlier steps still run.
+  void AddWithEarlyWeights(Tiling tiling, int steps) {
+    const int bytes = tiling.stages * StageBytes(tiling);
+    if (!chained_ || !step_.anchor->inputs[1]->is_constant) return Add(tiling, bytes);
+    const int weights = TileBytes(Options(tiling), tiling.columns, tiling.depth);
+    const int room = std::max(SharedBytesForTiles(Options(tiling), device_) - bytes, 0);
+    const int more = std::clamp(steps - tiling.stages, 0, device_.is_cpu ? 1 : room / weights);
+    tiling.early_stages = tiling.stages + more;
+    Add(tiling, bytes + more * weights);
+  }
+
   void AddPipelines(Tiling tiling) {
     const bool has_buffers =
         std::ssize(step_.inputs) + std::ssize(step_.outputs) + 3 <= device_.max_buffers;
@@ -156,7 +167,7 @@ class MatMulPlanner {
       for (const int stages : {2, 3, 4, 5, 6, 8}) {
         tiling.stages = stages;
         if (device_.is_cpu && stages != (splits == 1 ? 2 : 4)) continue;
-        Add(tiling, stages * StageBytes(tiling));
+        AddWithEarlyWeights(tiling, static_cast<int>(steps));
         // Where the steps are known to be few, more stages would be the same kernel.
         if (product_.k.AsConstant() && stages >= steps) break;
       }
@@ -179,11 +190,13 @@ class MatMulPlanner {
     const double efficiency = std::min(1.0, side / (kind_ == MatrixUnit::kWgmma ? 100
                                                     : kind_ == MatrixUnit::kFma ? 8
                                                                                 : 56));
-    const double busy = std::max(area * t.depth / (rates_.multiply_adds * efficiency),
-                                 StageBytes(t) / rates_.load_bytes);
     const double steps = std::ceil(Ceil(k_, t.depth) / t.splits);
-    const int ahead = t.stages - (kind_ == MatrixUnit::kWgmma && t.stages >= 4 ? 2 : 1);
-    const double drain = kind_ == MatrixUnit::kWgmma && t.stages >= 4 ? 0 : 100;
+    const double early = std::min(t.early_stages / steps, 1.0) * t.columns / (t.rows + t.columns);
+    const double busy = std::max(area * t.depth / (rates_.multiply_adds * efficiency),
+                                 StageBytes(t) * (1 - early) / rates_.load_bytes);
+    const bool overlaps = kind_ == MatrixUnit::kWgmma && OverlapsSteps(t);
+    const int ahead = t.stages - (overlaps ? 2 : 1);
+    const double drain = overlaps ? 0 : 100;
     const double wait = IsPtx() && t.stages >= steps ? 0 : kLatency / ahead;
     const double step = std::max(busy + kBarrier + drain, wait);
     const double epilogue = area * static_cast<double>(step_.inputs.size() + 1) / 24;

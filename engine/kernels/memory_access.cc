@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "engine/kernels/asm_operands.h"
 
 namespace inferd {
 namespace {
@@ -27,6 +28,10 @@ const Spelling& SpellingOf(int bytes) {
       {"U32X4", "u32x4", "MAKE_U32X4(0u, 0u, 0u, 0u)"},
   }};
   return kSpellings[std::countr_zero(static_cast<unsigned>(bytes))];
+}
+
+std::string LoadText(const std::string& buffer, int bytes, const std::string& index) {
+  return absl::StrFormat("LOAD_%s(%s, %s)", SpellingOf(bytes).suffix, buffer, index);
 }
 
 // The index of the first access, in units of `bytes`.
@@ -65,14 +70,39 @@ Words MemoryAccess::Split(const std::string& vector, int count) {
 Words MemoryAccess::Read(const std::string& buffer, int bytes, const Expr& index,
                          const std::string& test) {
   const Spelling& spelling = SpellingOf(bytes);
-  const std::string load =
-      absl::StrFormat("LOAD_%s(%s, %s)", spelling.suffix, buffer, code_.Int(index));
-  if (test.empty()) return Split(code_.Let(spelling.type, load), bytes / 4);
+  const std::string load = LoadText(buffer, bytes, code_.Int(index));
   return code_.Memoize(absl::StrCat(load, test), [&] {
+    if (test.empty()) return Split(code_.Var(spelling.type, load), bytes / 4);
     const std::string bits = code_.Var(spelling.type, spelling.zero);
     code_.Line("if (%s) %s = %s;", test, bits, load);
     return Split(bits, bytes / 4);
   });
+}
+
+Words MemoryAccess::Preload(const Address& address) {
+  const int size = SizeOf(address.dtype);
+  const int vector = address.VectorBytes();
+  const int bytes = vector > 0 ? vector : size;
+  Words all;
+  for (int i = 0; i < address.width * size / bytes; ++i) {
+    const std::string index =
+        code_.Int(vector > 0 ? FirstIndex(address, bytes) + i : AtLane(address.offset, i));
+    const Words words = code_.Memoize(LoadText(address.buffer, bytes, index), [&] {
+      Words registers(std::max(bytes / 4, 1));
+      for (std::string& word : registers) word = code_.Var("uint", "0u");
+      AsmOperands operands;
+      const std::string to = operands.Outs("=r", registers);
+      const std::string from =
+          operands.In("l", absl::StrFormat("%s + (i64)%s * %d", address.buffer, index, bytes));
+      const std::string type =
+          bytes > 4 ? absl::StrCat("v", bytes / 4, ".u32") : absl::StrCat("u", bytes * 8);
+      code_.Line("%s",
+                 operands.Statement(absl::StrFormat("ld.global.%s %s, [%s];", type, to, from)));
+      return registers;
+    });
+    all.insert(all.end(), words.begin(), words.end());
+  }
+  return all;
 }
 
 void MemoryAccess::Write(const std::string& buffer, int bytes, const Expr& index,

@@ -40,6 +40,10 @@ class MemoryAccess {
   Lanes Load(const Address& address, const std::string& test = "");
   Words LoadWords(const Address& address, const std::string& test);  // Needs VectorBytes() > 0.
 
+  // Starts the loads that a later Load() of this address would, in PTX that the compiler leaves in
+  // place. Returns the registers that they fill.
+  Words Preload(const Address& address);
+
   void Store(const Address& address, const Lanes& values);
 
   // The values must fill whole words.

@@ -1,5 +1,6 @@
 #include "engine/kernels/product.h"
 
+#include <algorithm>
 #include <span>
 #include <string>
 #include <utility>
@@ -57,48 +58,55 @@ Tile MatrixProduct::RightTransposed(const Expr& index) const {
   return tile;
 }
 
-void MatrixProduct::StoreResults(Emitter& emitter, const Fragment& sums, const Expr& index,
-                                 const Expr& first_row, const Expr& first_column) const {
-  KernelWriter& code = emitter.code();
-  struct Pending {
-    Expr offset;
-    std::string test;
-    std::vector<Lanes> outputs;
-  };
-  std::vector<Pending> pending;
-  const auto flush = [&] {
-    for (const Pending& results : pending) {
-      code.If(results.test, [&] {
-        for (int i = 0; const Lanes& values : results.outputs) {
-          emitter.Store(i++, results.offset, values);
-        }
-      });
-    }
-    pending.clear();
-  };
-
+std::vector<Results> MatrixProduct::Locate(KernelWriter& code, const Fragment& sums,
+                                           const Expr& index, const Expr& first_row,
+                                           const Expr& first_column) const {
   const int width = PowerOfTwoDividing(n, sums.run);
   const Expr vectors = FloorDiv(n, width);
+  std::vector<Results> results;
   for (int first = 0; first < std::ssize(sums.values[0]); first += width) {
     const Expr vector =
         FloorDiv(first_column + sums.runs[first / sums.run] + first % sums.run, width);
-    if (IsNonNegative(vector - vectors)) continue;
     const Expr column = code.Clamp(vector, vectors) * width;
     for (size_t i = 0; i < sums.rows.size(); ++i) {
       const Expr row = first_row + sums.rows[i];
-      Pending results{Offset(index, code.Clamp(row, m), column),
-                      code.Test({{m - 1 - row, vectors - 1 - vector}})};
-      const auto values = sums.values[i].begin() + first;
-      emitter.Bind(node, Lanes(values, values + width));
-      for (const Stored& output : emitter.step().outputs) {
-        results.outputs.push_back(
-            emitter.Compute(Elements::At(output.node, results.offset, width)));
-      }
-      pending.push_back(std::move(results));
-      if (std::ssize(pending) * width >= kResultsInFlight) flush();
+      results.push_back({std::span(sums.values[i]).subspan(first, width),
+                         (index * m + code.Clamp(row, m)) * n + column, m - 1 - row,
+                         vectors - 1 - vector});
     }
   }
-  flush();
+  return results;
+}
+
+void MatrixProduct::PreloadSideInputs(Emitter& emitter, std::span<const Results> results,
+                                      int registers) const {
+  for (const Results& some : results) {
+    if (registers <= 0) return;
+    for (const Stored& output : emitter.step().outputs) {
+      registers -= emitter.Preload(some.Of(output.node), node);
+    }
+  }
+}
+
+void MatrixProduct::Store(Emitter& emitter, std::span<const Results> results) const {
+  const size_t batch = kResultsInFlight / results.front().sums.size();
+  for (size_t begin = 0; begin < results.size(); begin += batch) {
+    const auto some = results.subspan(begin, std::min(batch, results.size() - begin));
+    PreloadSideInputs(emitter, some, kResultsInFlight);
+    std::vector<Lanes> values;
+    for (const Results& each : some) {
+      each.BindTo(emitter, node);
+      for (const Stored& output : emitter.step().outputs) {
+        values.push_back(emitter.Compute(each.Of(output.node)));
+      }
+    }
+    auto next = values.begin();
+    for (const Results& each : some) {
+      emitter.code().If(emitter.code().Test({{each.row_in_range, each.column_in_range}}), [&] {
+        for (const int output : emitter.AllOutputs()) emitter.Store(output, each.offset, *next++);
+      });
+    }
+  }
 }
 
 }  // namespace inferd

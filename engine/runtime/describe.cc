@@ -11,7 +11,8 @@ namespace inferd {
 
 std::string DescribeTiling(const Tiling& tiling) {
   return absl::StrCat(tiling.rows, "x", tiling.columns, "x", tiling.depth, " t", tiling.threads,
-                      " s", tiling.stages, " /", tiling.splits, tiling.chained ? " chained" : "");
+                      " s", tiling.stages, " /", tiling.splits,
+                      tiling.chained ? absl::StrCat(" e", tiling.early_stages, " chained") : "");
 }
 
 std::string DescribeShapes(const Step& step, std::span<const int64_t> symbols) {

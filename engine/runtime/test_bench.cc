@@ -7,6 +7,7 @@
 
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
+#include "absl/time/clock.h"
 #include "engine/runtime/memory_plan.h"
 
 namespace inferd {
@@ -91,6 +92,18 @@ BufferOffset TestBench::NextColdPlace(int64_t bytes) {
   return cold_.At(std::exchange(cold_offset_, cold_offset_ + Aligned(bytes)));
 }
 
+absl::StatusOr<absl::Duration> TestBench::TimeReplays() {
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Recording> recording, stream_->Flush());
+  absl::Duration best = absl::InfiniteDuration();
+  for (int round = 0; round < 5; ++round) {
+    const absl::Time start = absl::Now();
+    ABSL_RETURN_IF_ERROR(stream_->Submit(recording));
+    ABSL_RETURN_IF_ERROR(stream_->Wait());
+    best = std::min(best, absl::Now() - start);
+  }
+  return best;
+}
+
 absl::StatusOr<std::vector<absl::Duration>> TestBench::Time(
     const Program& program, const Task& task, std::span<const int64_t> symbols,
     std::span<const Candidate* const> candidates) {
@@ -132,6 +145,18 @@ absl::StatusOr<std::vector<absl::Duration>> TestBench::Time(
     fixtures.AppendTo(dispatch.buffers, how.uses_faults, HasScratch(how) ? &scratch : nullptr);
     stream_->Add(std::move(dispatch));
   };
+  if (candidates.front()->launch.source.chained) {
+    // Launching would hide their differences, so each runs as a chain of itself, by the host's
+    // clock.
+    constexpr int kLinks = 32;
+    std::vector<absl::Duration> times;
+    for (size_t i = 0; i < candidates.size(); ++i) {
+      for (int link = 0; link < kLinks; ++link) launch(i);
+      ABSL_ASSIGN_OR_RETURN(const absl::Duration time, TimeReplays());
+      times.push_back(time / kLinks);
+    }
+    return times;
+  }
   // Candidates take turns, so that a clock that drifts favours none.
   const auto run_rounds = [&](int rounds,
                               int chain) -> absl::StatusOr<std::vector<absl::Duration>> {

@@ -42,6 +42,7 @@ class TestBench {
 
   absl::Status ReserveNoise(Arena& arena, const Layout& layout);
   BufferOffset NextColdPlace(int64_t bytes);
+  absl::StatusOr<absl::Duration> TimeReplays();  // Of the stream's pending commands.
 
   DeviceContext* const context_;
   std::shared_ptr<Buffer> noise_;  // Pinned.

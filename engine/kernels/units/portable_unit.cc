@@ -66,26 +66,30 @@ void PortableUnit::Deposit(bool moving) {
   }
 }
 
-void PortableUnit::Pipeline(const Expr& begin, const Expr& end, const Expr& steps,
-                            KernelWriter::LoopBody body) {
-  const bool ahead = options_.tiling.stages > 1 && steps != 1;
-  const auto fetch_if_any = [&](const Expr& step) {
-    code().If(code().Test({{end - 1 - step}}), [&] { Fetch(true, code().Name(step, steps)); });
-  };
+void PortableUnit::FetchIfAny(const Expr& step) {
+  code().If(code().Test({{end_ - 1 - step}}), [&] { Fetch(true, code().Name(step, steps_)); });
+}
+
+void PortableUnit::Start(const Expr& begin, const Expr& end, const Expr& steps) {
+  begin_ = begin;
+  end_ = end;
+  steps_ = steps;
+  emitter_.AwaitEarlierSteps();
   Fetch(false, 0);
-  if (ahead) fetch_if_any(begin);
+  if (FetchesAhead()) FetchIfAny(begin);
   Deposit(false);
-  code().For(
-      begin, end, 1, steps,
-      [&](const Expr& step) {
-        if (!ahead) Fetch(true, step);
-        Deposit(true);
-        code().Line("BARRIER();");
-        if (ahead) fetch_if_any(step + 1);
-        body(step);
-        code().Line("BARRIER();");
-      },
-      "NO_UNROLL");
+}
+
+void PortableUnit::Loop(KernelWriter::LoopBody body) {
+  const auto one_step = [&](const Expr& step) {
+    if (!FetchesAhead()) Fetch(true, step);
+    Deposit(true);
+    code().Line("BARRIER();");
+    if (FetchesAhead()) FetchIfAny(step + 1);
+    body(step);
+    code().Line("BARRIER();");
+  };
+  code().For(begin_, end_, 1, steps_, one_step, "NO_UNROLL");
 }
 
 void PortableUnit::Multiply(int left, int right, Fragment& sums) {

@@ -15,8 +15,8 @@ class PortableUnit : public Unit {
   PortableUnit(Emitter* emitter, const Options& options);
 
   int AddTile(const Tile& tile) final;
-  void Pipeline(const Expr& begin, const Expr& end, const Expr& steps,
-                KernelWriter::LoopBody body) final;
+  void Start(const Expr& begin, const Expr& end, const Expr& steps) final;
+  void Loop(KernelWriter::LoopBody body) final;
   void Multiply(int left, int right, Fragment& sums) final;
   void Multiply(const Fragment& left, int right, Fragment& sums) final;
 
@@ -55,12 +55,17 @@ class PortableUnit : public Unit {
 
   Memory NewMemory(int lines, int columns);
   void Fetch(bool moving, const Expr& step);
+  bool FetchesAhead() const { return options_.tiling.stages > 1 && steps_ != 1; }
+  void FetchIfAny(const Expr& step);
   void Deposit(bool moving);
 
   Emitter& emitter_;
   const Options options_;
   const DType type_;
   std::vector<Staged> tiles_;
+  Expr begin_;
+  Expr end_;
+  Expr steps_;
 };
 
 }  // namespace inferd

@@ -7,49 +7,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
+#include "engine/kernels/asm_operands.h"
 
 namespace inferd {
 namespace {
-
-// The operands of one asm statement. Outputs must be added before inputs.
-class Operands {
- public:
-  std::string Out(std::string_view constraint, const std::string& name) {
-    return Add(outputs_, constraint, name);
-  }
-  std::string In(std::string_view constraint, const std::string& value) {
-    return Add(inputs_, constraint, value);
-  }
-  std::string Outs(std::string_view constraint, std::span<const std::string> names) {
-    return AddList(outputs_, constraint, names);
-  }
-  std::string Ins(std::string_view constraint, std::span<const std::string> values) {
-    return AddList(inputs_, constraint, values);
-  }
-
-  std::string Statement(std::string_view instructions, bool touches_memory) const {
-    return absl::StrFormat("asm volatile(\"%s\" : %s : %s%s);", instructions,
-                           absl::StrJoin(outputs_, ", "), absl::StrJoin(inputs_, ", "),
-                           touches_memory ? " : \"memory\"" : "");
-  }
-
- private:
-  std::string Add(std::vector<std::string>& list, std::string_view constraint,
-                  const std::string& value) {
-    list.push_back(absl::StrFormat("\"%s\"(%s)", constraint, value));
-    return absl::StrCat("%", outputs_.size() + inputs_.size() - 1);
-  }
-  std::string AddList(std::vector<std::string>& list, std::string_view constraint,
-                      std::span<const std::string> values) {
-    std::vector<std::string> numbers;
-    for (const std::string& value : values) numbers.push_back(Add(list, constraint, value));
-    return absl::StrCat("{", absl::StrJoin(numbers, ", "), "}");
-  }
-
-  std::vector<std::string> outputs_;
-  std::vector<std::string> inputs_;
-};
 
 // Text that only the second, sm_90a build of a kernel assembles.
 std::string ForHopper(std::string_view text) { return absl::StrCat("/*@ ", text, " @*/"); }
@@ -66,20 +27,21 @@ class InlinePtx : public Ptx {
   }
 
   void StoreShared(const std::string& address, const Words& words) override {
-    Operands operands;
+    AsmOperands operands;
     const std::string to = operands.In("r", address);
     Emit(operands, absl::StrFormat("st.shared.v4.b32 [%s], %s;", to, operands.Ins("r", words)));
   }
 
-  void CopyAsync(const std::string& address, const Located& source) override {
-    Operands operands;
+  void CopyAsync(const std::string& address, const Located& source, bool reread) override {
+    AsmOperands operands;
     const std::string to = operands.In("r", address);
     const std::string from =
         operands.In("l", absl::StrFormat("(global ushort*)%s + %s", source.address.buffer,
                                          code_.Int(AtLane(source.address.offset, 0))));
     const std::string size =
         source.test.empty() ? "" : ", " + operands.In("r", source.test + " ? 16 : 0");
-    Emit(operands, absl::StrFormat("cp.async.cg.shared.global [%s], [%s], 16%s;", to, from, size));
+    Emit(operands, absl::StrFormat("cp.async.%s.shared.global [%s], [%s], 16%s;",
+                                   reread ? "ca" : "cg", to, from, size));
   }
 
   void CommitCopies() override { Emit({}, "cp.async.commit_group;"); }
@@ -89,7 +51,7 @@ class InlinePtx : public Ptx {
 
   Words LoadMatrices(const std::string& address, bool transpose) override {
     Words words = NewWords();
-    Operands operands;
+    AsmOperands operands;
     const std::string out = operands.Outs("=r", words);
     Emit(operands, absl::StrFormat("ldmatrix.sync.aligned.m8n8.x4%s.shared.b16 %s, [%s];",
                                    transpose ? ".trans" : "", out, operands.In("r", address)));
@@ -97,7 +59,7 @@ class InlinePtx : public Ptx {
   }
 
   void Mma(const Lanes& sums, const Words& a, std::span<const std::string> b) override {
-    Operands operands;
+    AsmOperands operands;
     const std::string d = operands.Outs("+f", sums);
     const std::string left = operands.Ins("r", a);
     Emit(operands,
@@ -111,20 +73,20 @@ class InlinePtx : public Ptx {
 
   void BeginWgmmas(const Lanes& sums, const Words& registers) override {
     // Naming the registers keeps the compiler from moving their last writes past the fence.
-    Operands operands;
+    AsmOperands operands;
     operands.Outs("+f", sums);
     operands.Outs("+r", registers);
     Emit(operands, ForHopper("wgmma.fence.sync.aligned;"));
   }
 
   void Wgmma(const Lanes& sums, const SharedMatrix& a, const SharedMatrix& b) override {
-    Operands operands;
+    AsmOperands operands;
     const std::string d = operands.Outs("+f", sums);
     EmitWgmma(operands, sums, d, operands.In("l", Descriptor(a)), ", 0", b);
   }
 
   void Wgmma(const Lanes& sums, const Words& a, const SharedMatrix& b) override {
-    Operands operands;
+    AsmOperands operands;
     const std::string d = operands.Outs("+f", sums);
     EmitWgmma(operands, sums, d, operands.Ins("r", a), "", b);
   }
@@ -132,7 +94,7 @@ class InlinePtx : public Ptx {
   void CommitWgmmas() override { Emit({}, ForHopper("wgmma.commit_group.sync.aligned;")); }
 
   void WaitForWgmmas(int pending, const Lanes& sums) override {
-    Operands operands;
+    AsmOperands operands;
     operands.Outs("+f", sums);
     Emit(operands, ForHopper(absl::StrFormat("wgmma.wait_group.sync.aligned %d;", pending)));
   }
@@ -140,7 +102,7 @@ class InlinePtx : public Ptx {
   std::string ArriveLast(const std::string& counters, const std::string& index,
                          const std::string& count) override {
     const std::string earlier = code_.Var("int", "0");
-    Operands operands;
+    AsmOperands operands;
     const std::string out = operands.Out("=r", earlier);
     const std::string at =
         operands.In("l", absl::StrFormat("(global uint*)%s + %s", counters, index));
@@ -151,7 +113,7 @@ class InlinePtx : public Ptx {
 
   Words LoadCoherent(const std::string& buffer, const std::string& index) override {
     Words words = NewWords();
-    Operands operands;
+    AsmOperands operands;
     const std::string out = operands.Outs("=r", words);
     Emit(operands, absl::StrFormat(
                        "ld.global.cg.v4.b32 %s, [%s];", out,
@@ -160,7 +122,7 @@ class InlinePtx : public Ptx {
   }
 
  private:
-  void Emit(const Operands& operands, std::string_view text, bool touches_memory = true) {
+  void Emit(const AsmOperands& operands, std::string_view text, bool touches_memory = true) {
     code_.Line("%s", operands.Statement(text, touches_memory));
   }
 
@@ -179,8 +141,8 @@ class InlinePtx : public Ptx {
                            swizzle << 30 | matrix.line_bytes * 8 / 16);
   }
 
-  void EmitWgmma(Operands& operands, const Lanes& sums, const std::string& d, const std::string& a,
-                 std::string_view transpose_a, const SharedMatrix& b) {
+  void EmitWgmma(AsmOperands& operands, const Lanes& sums, const std::string& d,
+                 const std::string& a, std::string_view transpose_a, const SharedMatrix& b) {
     const std::string right = operands.In("l", Descriptor(b));
     Emit(operands,
          ForHopper(absl::StrFormat(

@@ -30,8 +30,9 @@ class Ptx {
   virtual std::string DeclareShared(int bytes, bool hopper) = 0;
   virtual void StoreShared(const std::string& address, const Words& words) = 0;
 
-  // cp.async of 16 bytes, or of zeros where the test fails. Waiting leaves `pending` groups.
-  virtual void CopyAsync(const std::string& address, const Located& source) = 0;
+  // cp.async of 16 bytes, or of zeros where the test fails. What the workgroup will `reread` stays
+  // in the L1 cache. Waiting leaves `pending` groups.
+  virtual void CopyAsync(const std::string& address, const Located& source, bool reread) = 0;
   virtual void CommitCopies() = 0;
   virtual void WaitForCopies(int pending) = 0;
 

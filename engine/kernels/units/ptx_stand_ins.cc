@@ -91,7 +91,7 @@ class PtxStandIns : public Ptx {
     for (int i = 0; i < 4; ++i) code_.Line("%s[(%s) / 4 + %d] = %s;", tiles_, address, i, words[i]);
   }
 
-  void CopyAsync(const std::string& address, const Located& source) override {
+  void CopyAsync(const std::string& address, const Located& source, bool /*reread*/) override {
     StoreShared(address, emitter_.memory().LoadWords(source.address, source.test));
   }
   void CommitCopies() override {}

@@ -32,11 +32,9 @@ PtxUnit::PtxUnit(Emitter* emitter, const Options& options, int team_threads)
 int PtxUnit::AddTile(const Tile& tile) {
   const int run =
       tile.role == Tile::kRight ? PowerOfTwoDividing(tile.lines / grid_.across / 4, tile.run) : 2;
-  int& used = tile.motion == Tile::kFixed ? fixed_bytes_ : stage_bytes_;
   tiles_.push_back(
       {TileChunks(code(), tile, kWidth, [&](const Expr& slot) { return ColumnInSlot(slot, run); }),
-       PowerOfTwoDividing(tile.columns * 2, 128), used, run});
-  used += TileBytes(options_, tile.lines, tile.columns);
+       PowerOfTwoDividing(tile.columns * 2, 128), run});
   return static_cast<int>(tiles_.size()) - 1;
 }
 
@@ -84,26 +82,33 @@ Words PtxUnit::AsOperand(const Fragment& fragment, int block, int k) {
   return words;
 }
 
-Expr PtxUnit::Start(const Staged& tile, const Expr& stage) const {
-  const bool fixed = tile.chunks.tile().motion == Tile::kFixed;
-  return shared_ + tile.offset + (fixed ? 0 : fixed_bytes_ + stage * stage_bytes_);
+PtxUnit::Timing PtxUnit::TimingOf(const Staged& tile) {
+  if (tile.chunks.tile().motion == Tile::kFixed) return Timing::kFixed;
+  return tile.chunks.tile().early_stages > 0 ? Timing::kEarly : Timing::kInStep;
+}
+
+Expr PtxUnit::SlotAddress(const Staged& tile, const Expr& turn) {
+  const Tile& window = tile.chunks.tile();
+  return shared_ + tile.offset +
+         code().Name(Mod(turn, tile.slots), tile.slots) *
+             TileBytes(options_, window.lines, window.columns);
 }
 
 SharedMatrix PtxUnit::MatrixAt(int tile, const Expr& line, const Expr& column) {
   const Staged& staged = tiles_[tile];
   const int panel_bytes = staged.chunks.tile().lines * staged.line_bytes;
-  const Expr address = Start(staged, stage_) + line * staged.line_bytes +
+  const Expr address = SlotAddress(staged, turn_) + line * staged.line_bytes +
                        FloorDiv(column * 2, staged.line_bytes) * panel_bytes +
                        Mod(column * 2, staged.line_bytes);
   return {code().Int(address), staged.line_bytes, panel_bytes,
           staged.chunks.tile().role == Tile::kRightTransposed};
 }
 
-std::string PtxUnit::Address(const Staged& tile, const Expr& stage, const Expr& line,
+std::string PtxUnit::Address(const Staged& tile, const Expr& turn, const Expr& line,
                              const Expr& lane_line, const Expr& position) {
   const int per_line = tile.line_bytes / kVectorBytes;
   const Expr twist = Mod(FloorDiv(lane_line, 8 / per_line), per_line);
-  const Expr address = Start(tile, stage) + (line + lane_line) * tile.line_bytes +
+  const Expr address = SlotAddress(tile, turn) + (line + lane_line) * tile.line_bytes +
                        FloorDiv(position, per_line) * tile.chunks.tile().lines * tile.line_bytes +
                        code().Xor(Mod(position, per_line), twist, per_line) * kVectorBytes;
   return code().Int(address);
@@ -111,68 +116,99 @@ std::string PtxUnit::Address(const Staged& tile, const Expr& stage, const Expr& 
 
 std::string PtxUnit::ChunkAt(int tile, const Expr& line, const Expr& lane_line,
                              const Expr& position) {
-  return Address(tiles_[tile], stage_, line, lane_line, position);
+  return Address(tiles_[tile], turn_, line, lane_line, position);
 }
 
-void PtxUnit::Copy(bool moving, const Expr& step, const Expr& stage) {
-  for (const Staged& tile : tiles_) {
-    if ((tile.chunks.tile().motion != Tile::kFixed) != moving) continue;
-    // Operands that need arithmetic pass through registers: all loads first, to overlap them.
-    std::vector<std::pair<const TileChunks::Chunk*, Words>> computed;
-    const auto where_exists = [&](const TileChunks::Chunk& chunk, const auto& write) {
-      code().If(code().Test({{chunk.exists}}),
-                [&] { write(Address(tile, stage, 0, chunk.slot, chunk.position)); });
-    };
-    for (const TileChunks::Chunk& chunk : tile.chunks.chunks()) {
-      const Elements elements = tile.chunks.At(chunk, step);
-      const std::optional<Located> source = emitter_.Locate(elements, options_.operand_type);
-      if (source && source->address.VectorBytes() == kVectorBytes) {
-        where_exists(chunk, [&](const std::string& to) { ptx_->CopyAsync(to, *source); });
-      } else {
-        computed.emplace_back(&chunk, emitter_.ComputeWords(elements, options_.operand_type));
-      }
+void PtxUnit::Copy(const Staged& tile, const Expr& step, const Expr& turn) {
+  // Operands that need arithmetic pass through registers: all loads first, to overlap them.
+  std::vector<std::pair<const TileChunks::Chunk*, Words>> computed;
+  const auto where_exists = [&](const TileChunks::Chunk& chunk, const auto& write) {
+    code().If(code().Test({{chunk.exists}}),
+              [&] { write(Address(tile, turn, 0, chunk.slot, chunk.position)); });
+  };
+  // The windows of a convolution overlap.
+  const Value node = tile.chunks.tile().node;
+  const bool reread =
+      node->Is<op::View>() && !node->As<op::View>()->conditions.empty() && !getenv("NOCA");
+  for (const TileChunks::Chunk& chunk : tile.chunks.chunks()) {
+    const Elements elements = tile.chunks.At(chunk, step);
+    const std::optional<Located> source = emitter_.Locate(elements, options_.operand_type);
+    if (source && source->address.VectorBytes() == kVectorBytes) {
+      where_exists(chunk, [&](const std::string& to) { ptx_->CopyAsync(to, *source, reread); });
+    } else {
+      computed.emplace_back(&chunk, emitter_.ComputeWords(elements, options_.operand_type));
     }
-    for (const auto& [chunk, words] : computed) {
-      where_exists(*chunk, [&](const std::string& to) { ptx_->StoreShared(to, words); });
-    }
+  }
+  for (const auto& [chunk, words] : computed) {
+    where_exists(*chunk, [&](const std::string& to) { ptx_->StoreShared(to, words); });
   }
 }
 
-void PtxUnit::Prefetch() {
-  if (prefetch_) std::exchange(prefetch_, nullptr)();
+void PtxUnit::CopyIfAny(Timing timing, const Expr& turn, const Expr& wanted) {
+  if (std::ranges::count(tiles_, timing, TimingOf) == 0) return;
+  if (IsNonNegative(turn - turns_) || IsNonNegative(-wanted - 1)) return;
+  code().If(code().Test({{turns_ - 1 - turn, wanted}}), [&] {
+    const Expr step = code().Name(begin_ + turn, steps_);
+    for (const Staged& tile : tiles_) {
+      if (TimingOf(tile) == timing) Copy(tile, step, turn);
+    }
+  });
 }
 
-void PtxUnit::Pipeline(const Expr& begin, const Expr& end, const Expr& steps,
-                       KernelWriter::LoopBody body) {
-  const int64_t count = (end - begin).AsConstant().value_or(INT64_MAX);
-  const bool all_fit = count <= options_.tiling.stages;
-  const int stages = all_fit ? std::max(static_cast<int>(count), 1) : options_.tiling.stages;
-  const int ahead = all_fit ? stages : stages - (Overlaps() ? 2 : 1);
-  const int bytes = fixed_bytes_ + stages * stage_bytes_;
+void PtxUnit::Start(const Expr& begin, const Expr& end, const Expr& steps) {
+  begin_ = begin;
+  turns_ = end - begin;
+  steps_ = steps;
+  const int64_t most_turns = std::max<int64_t>(turns_.AsConstant().value_or(INT64_MAX), 1);
+  const int stages = options_.tiling.stages;
+  ahead_ = most_turns <= stages ? static_cast<int>(most_turns) : stages - (Overlaps() ? 2 : 1);
+  int bytes = 0;
+  for (Staged& tile : tiles_) {
+    const Tile& window = tile.chunks.tile();
+    const int slots = TimingOf(tile) == Timing::kFixed ? 1 : std::max(stages, window.early_stages);
+    tile.slots = static_cast<int>(std::min<int64_t>(slots, most_turns));
+    tile.offset = bytes;
+    bytes += tile.slots * TileBytes(options_, window.lines, window.columns);
+    if (TimingOf(tile) == Timing::kEarly) early_slots_ = tile.slots;
+  }
   shared_ = code().Index(ptx_->DeclareShared(bytes, options_.kind == MatrixUnit::kWgmma), 1 << 18);
 
-  // One group of copies for each step, empty past the last, keeps the count to wait for constant.
-  const auto start_copies = [&](const Expr& turn) {
-    code().If(code().Test({{end - 1 - begin - turn}}), [&] {
-      Copy(true, code().Name(begin + turn, steps), code().Name(Mod(turn, stages), stages));
-    });
+  if (early_slots_ > 0) {
+    code().For(
+        early_slots_, [&](const Expr& turn) { CopyIfAny(Timing::kEarly, turn); }, "NO_UNROLL");
+  }
+  emitter_.AwaitEarlierSteps();
+  for (const Staged& tile : tiles_) {
+    if (TimingOf(tile) == Timing::kFixed) Copy(tile, 0, 0);
+  }
+  // One group of copies for each turn, empty past the last, keeps the count to wait for constant.
+  const auto start_turn = [&](const Expr& turn) {
+    CopyIfAny(Timing::kInStep, turn);
     ptx_->CommitCopies();
   };
-  Copy(false, 0, 0);
-  code().For(ahead, start_copies, "NO_UNROLL");
-  code().For(
-      0, end - begin, 1, all_fit ? Expr(stages) : steps,
-      [&](const Expr& turn) {
-        ptx_->WaitForCopies(ahead - 1);
-        BeforeBarrier();
-        code().Line("BARRIER();");
-        stage_ = code().Name(Mod(turn, stages), stages);
-        prefetch_ = [&] { all_fit ? ptx_->CommitCopies() : start_copies(turn + ahead); };
-        body(code().Name(begin + turn, steps));
-        Prefetch();
-        EndStep();
-      },
-      "NO_UNROLL");
+  code().For(ahead_, start_turn, "NO_UNROLL");
+}
+
+void PtxUnit::Prefetch() {
+  if (!std::exchange(must_prefetch_, false)) return;
+  const Expr freed = turn_ - (Overlaps() ? 2 : 1);  // The last turn whose tiles are spent.
+  if (!IsNonNegative(early_slots_ - turns_)) CopyIfAny(Timing::kEarly, freed + early_slots_, freed);
+  CopyIfAny(Timing::kInStep, turn_ + ahead_);
+  ptx_->CommitCopies();
+}
+
+void PtxUnit::Loop(KernelWriter::LoopBody body) {
+  const auto one_turn = [&](const Expr& turn) {
+    ptx_->WaitForCopies(ahead_ - 1);
+    BeforeBarrier();
+    code().Line("BARRIER();");
+    turn_ = turn;
+    must_prefetch_ = true;
+    body(code().Name(begin_ + turn, steps_));
+    Prefetch();
+    EndStep();
+  };
+  code().For(0, turns_, 1, steps_, one_turn, "NO_UNROLL");
 }
 
 }  // namespace inferd

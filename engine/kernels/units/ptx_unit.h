@@ -1,7 +1,6 @@
 #ifndef INFERD_ENGINE_KERNELS_UNITS_PTX_UNIT_H_
 #define INFERD_ENGINE_KERNELS_UNITS_PTX_UNIT_H_
 
-#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -20,8 +19,8 @@ class PtxUnit : public Unit {
 
   int AddTile(const Tile& tile) final;
   Fragment Zeros(int right) final;
-  void Pipeline(const Expr& begin, const Expr& end, const Expr& steps,
-                KernelWriter::LoopBody body) final;
+  void Start(const Expr& begin, const Expr& end, const Expr& steps) final;
+  void Loop(KernelWriter::LoopBody body) final;
 
  protected:
   // Whether a step's products may still be reading its tiles during the next step.
@@ -60,14 +59,19 @@ class PtxUnit : public Unit {
   struct Staged {
     TileChunks chunks;
     int line_bytes = 0;  // In one panel.
-    int offset = 0;      // Within a stage, or among the fixed tiles.
     int run = 2;
+    int offset = 0;  // Of its ring, in shared memory.
+    int slots = 1;   // In its ring. Turn t of the loop uses slot t % slots.
   };
 
-  Expr Start(const Staged& tile, const Expr& stage) const;
-  std::string Address(const Staged& tile, const Expr& stage, const Expr& line,
-                      const Expr& lane_line, const Expr& position);
-  void Copy(bool moving, const Expr& step, const Expr& stage);
+  enum class Timing { kFixed, kEarly, kInStep };
+  static Timing TimingOf(const Staged& tile);
+
+  Expr SlotAddress(const Staged& tile, const Expr& turn);
+  std::string Address(const Staged& tile, const Expr& turn, const Expr& line, const Expr& lane_line,
+                      const Expr& position);
+  void Copy(const Staged& tile, const Expr& step, const Expr& turn);
+  void CopyIfAny(Timing timing, const Expr& turn, const Expr& wanted = 0);
 
   Emitter& emitter_;
   const Options options_;
@@ -76,11 +80,14 @@ class PtxUnit : public Unit {
   const TeamGrid grid_;
   const Expr team_;
   std::vector<Staged> tiles_;
-  int fixed_bytes_ = 0;
-  int stage_bytes_ = 0;
   Expr shared_;
-  Expr stage_;
-  std::function<void()> prefetch_;
+  Expr begin_;
+  Expr turns_;
+  Expr steps_;
+  int ahead_ = 0;  // How many turns before its use a tile is copied.
+  int early_slots_ = 0;
+  Expr turn_;
+  bool must_prefetch_ = false;
 };
 
 }  // namespace inferd

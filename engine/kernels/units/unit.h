@@ -39,6 +39,10 @@ struct Tile {
 
   // For kRight: how many neighbouring columns of the product the kernel would like in one thread.
   int run = 2;
+
+  // For weights: how many steps' worth a unit may fetch before earlier kernels have ended. None, or
+  // at least the tiling's stages.
+  int early_stages = 0;
 };
 
 // One thread's share of a product: some rows, and in each the same runs of neighbouring columns.
@@ -76,10 +80,10 @@ class Unit {
   // Sums for the products that have this right tile.
   virtual Fragment Zeros(int right) = 0;
 
-  // A loop over steps from `begin` to `end`, of `steps` in all. The body sees each tile's window
-  // for its step. Call it once, after all tiles are added.
-  virtual void Pipeline(const Expr& begin, const Expr& end, const Expr& steps,
-                        KernelWriter::LoopBody body) = 0;
+  // Starts to fetch the tiles for steps from `begin` to `end`, of `steps` in all. Call it once,
+  // after all tiles are added, and then Loop(), whose body sees each tile's window for its step.
+  virtual void Start(const Expr& begin, const Expr& end, const Expr& steps) = 0;
+  virtual void Loop(KernelWriter::LoopBody body) = 0;
 
   // Add a product to `sums`, whose values may not be touched until Settle().
   virtual void Multiply(int left, int right, Fragment& sums) = 0;
@@ -89,6 +93,12 @@ class Unit {
 
 // The target's unit if it takes such operands, and otherwise kFma.
 MatrixUnit UnitFor(const Target& target, DType operand_type);
+
+// Whether wgmma keeps one step's products running into the next, which costs a stage. With few
+// stages it is better to copy further ahead, and let another workgroup fill the gap.
+inline bool OverlapsSteps(const Tiling& tiling) {
+  return tiling.stages >= (tiling.chained ? 6 : 4);
+}
 
 // The type in which a unit keeps its tiles.
 DType TileType(MatrixUnit kind, DType operand_type);

@@ -48,8 +48,9 @@ class WgmmaUnit : public PtxUnit {
   }
 
  private:
-  // With fewer stages it is better to copy further ahead, and let another workgroup fill the gap.
-  bool Overlaps() const override { return !options().whole_rows && options().tiling.stages >= 4; }
+  bool Overlaps() const override {
+    return !options().whole_rows && OverlapsSteps(options().tiling);
+  }
 
   void BeforeBarrier() override { ptx().PublishSharedWrites(); }
 

@@ -48,15 +48,15 @@ TEST_F(MatMulTest, ReportsWhatDoesNotFitFp16) {
   EXPECT_ERROR(Run({b_.MatMul(large, Weights({8, 8}), {})}, {.fp16 = true}), kOutOfRange, "");
 }
 
-// More steps and buffers than one launch of a chain holds, each needing all of the step before.
+// Each step needs results from far across the step before.
 TEST_F(MatMulTest, RunsInAChain) {
-  Value x = Input({Dynamic(70), 64});
+  Value x = Input({Dynamic(70), 160});
   std::vector<std::string> kernels;
-  for (int layer = 0; layer < 20; ++layer) {
-    const Value product = b_.Map(Fn::kAdd, {b_.MatMul(x, Weights({64, 64}), {}), Weights({64})});
+  for (int layer = 0; layer < 4; ++layer) {
+    const Value product = b_.Map(Fn::kAdd, {b_.MatMul(x, Weights({160, 160}), {}), Weights({160})});
     x = b_.Map(Fn::kSub,
                {b_.Softmax(product), b_.Slice(product, 0, x->shape[0] - 1, x->shape[0], -1)});
-    x = b_.Map(Fn::kMul, {x, b_.Scalar(DType::kF32, 0.2)});
+    x = b_.Map(Fn::kMul, {x, b_.Scalar(DType::kF32, 0.125)});
     kernels.insert(kernels.end(), {"matmul", "rows"});
   }
   Check({x}, kernels, {.unit = Units().front(), .fp16 = true, .chains = true}, 1e-2);

@@ -128,8 +128,7 @@ void PtxUnit::Copy(const Staged& tile, const Expr& step, const Expr& turn) {
   };
   // The windows of a convolution overlap.
   const Value node = tile.chunks.tile().node;
-  const bool reread =
-      node->Is<op::View>() && !node->As<op::View>()->conditions.empty() && !getenv("NOCA");
+  const bool reread = node->Is<op::View>() && !node->As<op::View>()->conditions.empty();
   for (const TileChunks::Chunk& chunk : tile.chunks.chunks()) {
     const Elements elements = tile.chunks.At(chunk, step);
     const std::optional<Located> source = emitter_.Locate(elements, options_.operand_type);

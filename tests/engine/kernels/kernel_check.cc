@@ -7,7 +7,6 @@
 #include "absl/strings/str_cat.h"
 #include "engine/graph/evaluator.h"
 #include "tests/support/status.h"
-#include "tests/support/test_device.h"
 
 namespace inferd {
 namespace {
@@ -36,11 +35,11 @@ double RelativeError(const Tensor& got, const Tensor& want) {
 }  // namespace
 
 std::vector<MatrixUnit> KernelTest::Units() {
-  static const DeviceInfo kDevice = OpenTestDevice()->info();
-  if (kDevice.is_cpu && kDevice.backend == Backend::kOpenCl) {
+  const DeviceInfo& device = RunGraphDevice();
+  if (device.is_cpu && device.backend == Backend::kOpenCl) {
     return {MatrixUnit::kWgmma, MatrixUnit::kMmaSync, MatrixUnit::kFma};
   }
-  return ClaimedMatrixUnits(kDevice);
+  return ClaimedMatrixUnits(device);
 }
 
 Tensor KernelTest::Random(DType dtype, const Dims& dims, double mean) {

@@ -1,6 +1,7 @@
 // Matrix products, convolutions and attention, on every unit and under every proposed tiling.
 
 #include <cmath>
+#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -50,6 +51,11 @@ TEST_F(MatMulTest, ReportsWhatDoesNotFitFp16) {
 
 // Each step needs results from far across the step before.
 TEST_F(MatMulTest, RunsInAChain) {
+  if (RunGraphDevice().is_cpu && RunGraphDevice().backend == Backend::kOpenCl &&
+      std::getenv("POCL_WORK_GROUP_METHOD") == nullptr) {
+    GTEST_SKIP()
+        << "PoCL's default compiler mishandles barriers in a switch; see chain_test.opencl";
+  }
   Value x = Input({Dynamic(70), 160});
   std::vector<std::string> kernels;
   for (int layer = 0; layer < 4; ++layer) {

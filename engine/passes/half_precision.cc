@@ -53,18 +53,18 @@ bool FollowsFrom(const Node& node, const Marks& marks) {
   return any;
 }
 
-// Means and variances, the squares and exponentials that they sum, and other long sums.
+// Means and variances, the squares and exponentials that they sum, and other long reductions.
 void KeepStatistics(const Graph& graph, Marks& keep) {
   Marks reduced(graph.nodes.size());
   for (const auto& node : graph.nodes) {
     reduced[node->id] = node->Is<op::Reduce>() || (IsLocal(*node) && FollowsFrom(*node, reduced));
     if (node->Is<op::Scan>()) keep[node->id] = true;
     const auto* reduce = node->As<op::Reduce>();
-    if (reduce == nullptr || reduce->fn == Fn::kMin || reduce->fn == Fn::kMax) continue;
+    if (reduce == nullptr) continue;
     const Value rows = node->inputs[0];
     const Value terms = Source(rows);
-    if (IsAnyOf(*terms, {Fn::kExp, Fn::kPow}) ||
-        (terms->Is(Fn::kMul) && terms->inputs[0] == terms->inputs[1])) {
+    const bool squares = terms->Is(Fn::kMul) && terms->inputs[0] == terms->inputs[1];
+    if (reduce->fn == Fn::kAdd && (squares || IsAnyOf(*terms, {Fn::kExp, Fn::kPow}))) {
       keep[terms->id] = keep[rows->id] = keep[node->id] = true;
     }
     if (Product(std::span(rows->shape).last(reduce->axes)).AsConstant().value_or(INT64_MAX) >
@@ -114,11 +114,10 @@ Marks FindWeights(const Graph& graph) {
   return weights;
 }
 
-double LargestFinite(const Tensor& tensor) {
+double LargestMagnitude(const Tensor& tensor) {
   double largest = 0;
   for (int64_t i = 0, count = tensor.size(); i < count; ++i) {
-    const double magnitude = std::abs(tensor.DoubleAt(i));
-    if (std::isfinite(magnitude)) largest = std::max(largest, magnitude);
+    largest = std::fmax(largest, std::abs(tensor.DoubleAt(i)));
   }
   return largest;
 }
@@ -129,7 +128,17 @@ bool IsIdleBound(const Node& node, Value operand) {
   return bound != nullptr && node.Is(bound->DoubleAt(0) > 0 ? Fn::kMin : Fn::kMax);
 }
 
-// Constants beyond fp16, and what they feed until a function bounds it again.
+// Whether `node` is a reduction over windows whose padding it ignores, as in max pooling.
+bool IgnoresPadding(const Node& node) {
+  const auto* reduce = node.As<op::Reduce>();
+  if (reduce == nullptr || !node.inputs[0]->Is<op::View>() || node.inputs[0]->inputs.size() != 2)
+    return false;
+  const Tensor* fill = AsUniform(node.inputs[0]->inputs[1]);
+  return fill != nullptr && reduce->fn == (fill->DoubleAt(0) > 0 ? Fn::kMin : Fn::kMax);
+}
+
+// Constants beyond fp16, and what they feed until a function bounds it again. Infinities count,
+// since a kernel that stores one as fp16 cannot tell it from an overflow.
 void KeepOutOfRange(const Graph& graph, Marks& keep) {
   const Marks weights = FindWeights(graph);
   Marks huge(graph.nodes.size());
@@ -137,9 +146,11 @@ void KeepOutOfRange(const Graph& graph, Marks& keep) {
     if (!IsFloat(node->dtype)) continue;
     if (const auto* constant = node->As<op::Constant>()) {
       if (weights[node->id] && constant->tensor.size() > kMaxScannedWeights) continue;
-      const double largest = LargestFinite(constant->tensor);
+      const double largest = LargestMagnitude(constant->tensor);
       huge[node->id] = largest > kLargestHalf;
       if (largest > 0 && largest < kSmallestNormalHalf) keep[node->id] = true;
+    } else if (IgnoresPadding(*node)) {
+      huge[node->id] = huge[Source(node->inputs[0])->id];
     } else if (!IsAnyOf(*node, {Fn::kExp, Fn::kSigmoid, Fn::kTanh, Fn::kErf, Fn::kSign})) {
       huge[node->id] = std::ranges::any_of(node->inputs, [&](Value input) {
         return huge[input->id] && !input->Is<op::MatMul>() && !IsIdleBound(*node, input);

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cfloat>
+#include <cmath>
 #include <vector>
 
 #include "engine/graph/builder.h"
@@ -54,6 +55,18 @@ TEST_F(HalfPrecisionTest, AMaskStaysWideUpToTheExponential) {
   Finish(layers.Linear(weights, 8));
   EXPECT_FALSE(half[mask->id] || half[scores->id]);
   EXPECT_TRUE(half[weights->id]);
+}
+
+TEST_F(HalfPrecisionTest, InfinityStaysWideUnlessItIsIdlePadding) {
+  const Shape shape = {length, 8, 3};
+  const std::vector<Expr> at = Coords(shape);
+  const Value windows =
+      b.View(hidden, shape, {at[0] - at[2], at[1]}, {at[0] - at[2]}, Number(-INFINITY));
+  const Value pooled = b.Reduce(Fn::kMax, windows, std::vector{2}, false);
+  const Value masked = b.Map(Fn::kSelect, {b.Input(DType::kBool, {8}), pooled, Number(-INFINITY)});
+  Finish(b.Softmax(masked));
+  EXPECT_TRUE(half[pooled->id]);
+  EXPECT_FALSE(half[masked->id]);
 }
 
 TEST_F(HalfPrecisionTest, AnglesAndIndicesStayWide) {

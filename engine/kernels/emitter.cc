@@ -128,13 +128,13 @@ int Emitter::Preload(const Elements& elements, Value bound) {
 // Weights are seldom in the cache, and a short kernel would wait for each part of them in turn.
 void Emitter::PrefetchWeights() {
   constexpr int kLineBytes = 128;
-  constexpr int64_t kMostBytes = 16 << 20;
   for (size_t i = 0; i < step_.inputs.size(); ++i) {
     const Stored& input = step_.inputs[i];
     const int64_t bytes = input.node->size().constant() * SizeOf(input.dtype);
-    // Outside a product, a large constant is a table of which little is read.
-    if (!input.node->is_constant || bytes > (step_.kind == Step::kMatMul ? kMostBytes : 1 << 16))
-      continue;
+    // Outside a product, a large constant is a table of which little is read. A product by itself
+    // does better to ask for its first tiles before the rest.
+    const bool has_time = step_.kind == Step::kMatMul && code_.source().chained;
+    if (!input.node->is_constant || bytes > (has_time ? 16 << 20 : 64 << 10)) continue;
     const Expr lines = CeilDiv(bytes, kLineBytes);
     code_.For(
         group_ * code_.threads() + code_.thread(), lines, launch_.groups * code_.threads(), lines,

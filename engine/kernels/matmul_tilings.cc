@@ -44,25 +44,25 @@ std::vector<TileShape> TileShapes(MatrixUnit kind, const DeviceInfo& device) {
           {128, 32, 256},  {32, 32, 128},  {16, 16, 64}};
 }
 
-// Per compute unit and cycle, roughly as an H100 has them. Only their ratios matter.
 struct Rates {
   int team_threads;
-  double multiply_adds;
+  double multiply_adds;  // Per compute unit and cycle, roughly as an H100 has them.
   double load_bytes;
+  double ample_side;  // Of a team's share of a tile, to reach `multiply_adds`.
 };
 
 Rates RatesOf(MatrixUnit kind, const DeviceInfo& device) {
   switch (kind) {
     case MatrixUnit::kWgmma:
-      return {128, 1700, 44};
+      return {128, 1600, 46, 99};
     case MatrixUnit::kMmaSync:
-      return {32, 1000, 44};
+      return {32, 1000, 46, 56};
     case MatrixUnit::kCooperativeMatrix:
-      return {device.subgroup_size, 700, 32};
+      return {device.subgroup_size, 700, 32, 56};
     case MatrixUnit::kFma:
       break;
   }
-  return {1, 100, 32};
+  return {1, 100, 32, 8};
 }
 
 class MatMulPlanner {
@@ -84,8 +84,9 @@ class MatMulPlanner {
       Tiling tiling{shape.rows, shape.columns, 0, shape.teams * rates_.team_threads};
       tiling.chained = chained_;
       if (tiling.threads > device_.max_threads ||
-          (chained_ && tiling.threads < device_.max_threads))
+          (chained_ && tiling.threads < device_.max_threads)) {
         continue;
+      }
       for (const int depth : Depths()) {
         tiling.depth = depth;
         IsPtx() ? AddPipelines(tiling) : AddPortable(tiling);
@@ -174,36 +175,44 @@ class MatMulPlanner {
     }
   }
 
+  // The constants are cycles, fitted to wgmma on an H100. Only the order of the results matters.
   double Cycles(const Tiling& t, int shared_bytes) const {
-    constexpr double kLatency = 900;  // From asking for a tile to having it.
-    constexpr double kBarrier = 90;
+    constexpr double kStart = 800;
+    constexpr double kLatency = 1850;  // From asking for a tile to having it, under load.
+    constexpr double kBarrier = 170;
+    constexpr double kDrain = 330;        // Waiting for the last product of a step.
+    constexpr double kCopy = 9;           // For a thread to ask for one chunk.
+    constexpr double kContention = 0.68;  // The share of its work that a neighbour cannot hide.
+
     const double area = t.rows * t.columns;
     const double groups = std::ceil(Tiles(t) * t.splits / device_.compute_units);  // On one unit.
     const double registers = area / t.threads + 70;
     const double resident = std::clamp(
         std::floor(std::min(228.0 * 1024 / (shared_bytes + 1024), 65536 / (registers * t.threads))),
-        1.0, std::clamp<double>(groups, 1, chained_ ? kChainGroupsPerUnit : 16));
+        1.0, chained_ ? kChainGroupsPerUnit : 16.0);
 
     // Small tiles are bound by shared memory, from which each team reads its rows and columns.
-    const double teams = static_cast<double>(t.threads) / rates_.team_threads;
-    const double side = std::sqrt(area / teams);
-    const double efficiency = std::min(1.0, side / (kind_ == MatrixUnit::kWgmma ? 100
-                                                    : kind_ == MatrixUnit::kFma ? 8
-                                                                                : 56));
+    const double side = std::sqrt(area * rates_.team_threads / t.threads);
+    const double multiplying =
+        area * t.depth / (rates_.multiply_adds * std::min(1.0, side / rates_.ample_side));
     const double steps = std::ceil(Ceil(k_, t.depth) / t.splits);
-    const double early = std::min(t.early_stages / steps, 1.0) * t.columns / (t.rows + t.columns);
-    const double busy = std::max(area * t.depth / (rates_.multiply_adds * efficiency),
-                                 StageBytes(t) * (1 - early) / rates_.load_bytes);
+    const double early =
+        0.8 * std::min(t.early_stages / steps, 1.0) * t.columns / (t.rows + t.columns);
+    const double bytes = StageBytes(t) * (1 - early);
+    const double waste = kind_ == MatrixUnit::kWgmma && t.depth < 64 ? 1.7 : 1;  // Of cache lines.
+    const double busy = std::max(multiplying, bytes * waste / rates_.load_bytes);
+
     const bool overlaps = kind_ == MatrixUnit::kWgmma && OverlapsSteps(t);
-    const int ahead = t.stages - (overlaps ? 2 : 1);
-    const double drain = overlaps ? 0 : 100;
-    const double wait = IsPtx() && t.stages >= steps ? 0 : kLatency / ahead;
-    const double step = std::max(busy + kBarrier + drain, wait);
-    const double epilogue = area * static_cast<double>(step_.inputs.size() + 1) / 24;
-    const double join = t.splits > 1 ? 2000 + t.splits * (300 + area / 12) : 0;
-    const double alone = kLatency + steps * step + epilogue + 600 + join;
-    return std::max(std::ceil(groups / resident) * alone,
-                    groups * (steps * busy + epilogue / 2) + kLatency + 600 + join + alone / 10);
+    const double issuing =
+        kBarrier + (overlaps ? 0 : kDrain) + kCopy * bytes / kVectorBytes / t.threads;
+    const double waiting = !IsPtx()            ? kLatency / 2
+                           : t.stages >= steps ? 0
+                                               : kLatency / (t.stages - (overlaps ? 2 : 1));
+    const double epilogue = area * static_cast<double>(step_.inputs.size() + 1) / 23;
+    const double join = t.splits > 1 ? 2800 + t.splits * (50 + area / 5) : 0;
+    const double alone = kStart + steps * std::max(busy + issuing, waiting) + epilogue + join;
+    const double waves = std::ceil(groups / resident);
+    return waves * alone + (groups - waves) * (steps * busy + epilogue) * kContention;
   }
 
   const Step& step_;

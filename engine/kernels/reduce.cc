@@ -84,7 +84,8 @@ std::vector<Tiling> ProposeAlongRows(const Step& step, const Rows& rows, const T
   const int64_t vectors = rows.length.Evaluate(symbols) / width;
   const int64_t count = std::max<int64_t>(rows.rows.Evaluate(symbols), 1);
   const int largest = std::min(device.subgroup_size > 0 ? 512 : 32, device.max_threads);
-  const int busy = CeilPowerOfTwo(std::min(ResidentThreads(target) / count, vectors), largest);
+  const int busy = CeilPowerOfTwo(
+      std::min(ResidentThreads(target) / (target.chained ? 1 : 2) / count, vectors), largest);
   const int best = std::max({CeilPowerOfTwo((vectors + 3) / 4, largest), busy});
 
   std::vector<Tiling> tilings;
@@ -119,12 +120,17 @@ std::vector<Tiling> ProposeAcrossRows(const Step& step, const Rows& rows, const 
 
   // Neighbouring windows overlap, so a thread that takes several loads less for each.
   if (shape.size() < 2 || !rows.length.AsConstant() || length > kMaxUnrolledWindow) return tilings;
+  int64_t largest_input = 1;
+  for (const Stored& input : step.inputs)
+    largest_input = std::max(largest_input, input.node->size().Evaluate(symbols));
+  const int64_t overlap = vectors * width * length / largest_input;
   for (const int block : {2, 7, 4}) {
     if (!ExactDiv(shape[shape.size() - 2], block)) continue;
     Tiling blocked = plain;
     blocked.rows = block;
     blocked.columns = std::min(width, block * length > 64 ? 4 : 8);
-    const bool pays = !device.is_cpu && vectors / block >= ResidentThreads(target) / 4;
+    const bool pays =
+        !device.is_cpu && overlap >= 4 && vectors / block >= ResidentThreads(target) / 4;
     tilings.insert(pays ? tilings.begin() : tilings.end(), blocked);
   }
   if (width > 2) {

@@ -1,6 +1,8 @@
 #include "engine/passes/pack_operands.h"
 
 #include <algorithm>
+#include <cstdint>
+#include <functional>
 #include <numeric>
 #include <optional>
 #include <span>
@@ -44,6 +46,33 @@ Value PadTerms(GraphBuilder& b, Value operand, int axes, const Expr& length) {
   return b.View(operand, shape, index, {Product(terms) - 1 - term});
 }
 
+// Orders the terms as the left operand has them in memory. A convolution that must gather its
+// windows then reads each row of one as a run, which a long row is padded to fill.
+void FollowMemoryOrder(GraphBuilder& b, std::vector<Value>& operands, int axes) {
+  const Value left = operands[0];
+  const Expr offset = SourceOffset(left);
+  const auto stride = [&](int term) {
+    std::vector<int64_t> coords(left->rank());
+    const int64_t origin = offset.Evaluate(b.sizes().examples, coords);
+    coords[left->rank() - axes + term] = 1;
+    return offset.Evaluate(b.sizes().examples, coords) - origin;
+  };
+  std::vector<int> terms(axes);
+  std::iota(terms.begin(), terms.end(), 0);
+  std::ranges::stable_sort(terms, std::greater(),
+                           [&](int term) { return stride(term) == 0 ? INT64_MAX : stride(term); });
+  if (stride(terms.back()) != 1) return;
+  for (Value& operand : operands) {
+    std::vector<int> order(operand->rank() - axes);
+    std::iota(order.begin(), order.end(), 0);
+    for (const int term : terms) order.push_back(operand->rank() - axes + term);
+    operand = b.Transpose(operand, order);
+    const int64_t run = operand->shape.back().AsConstant().value_or(0);
+    if (run % kVector > kVector / 2)
+      operand = PadTerms(b, operand, 1, CeilDiv(run, kVector) * kVector);
+  }
+}
+
 class Packer {
  public:
   Packer(const Graph& graph, bool fp16) : rewriter_(graph), b_(rewriter_.builder()), fp16_(fp16) {}
@@ -67,6 +96,8 @@ class Packer {
     op::MatMul axes = *node->As<op::MatMul>();
     if (!operands[0]->is_constant && !operands[1]->is_constant) return nullptr;
 
+    if (!IsContiguous(operands[0]) && operands[1]->is_constant)
+      FollowMemoryOrder(b_, operands, axes.k);
     const Expr terms = Product(std::span(operands[0]->shape).last(axes.k));
     if (terms.AsConstant().value_or(0) > 4 * kVector && !ExactDiv(terms, kVector)) {
       for (Value& operand : operands) {

@@ -19,6 +19,12 @@ Expr ColumnInSlot(const Expr& slot, int run) {
          2 * Mod(FloorDiv(slot, 8), run / 2) + Mod(slot, 2);
 }
 
+// Whether its lines are a convolution's windows, which overlap and take work to address.
+bool IsWindowed(const Tile& tile) {
+  const auto* view = tile.node->As<op::View>();
+  return view != nullptr && !view->conditions.empty();
+}
+
 }  // namespace
 
 PtxUnit::PtxUnit(Emitter* emitter, const Options& options, int team_threads)
@@ -126,9 +132,7 @@ void PtxUnit::Copy(const Staged& tile, const Expr& step, const Expr& turn) {
     code().If(code().Test({{chunk.exists}}),
               [&] { write(Address(tile, turn, 0, chunk.slot, chunk.position)); });
   };
-  // The windows of a convolution overlap.
-  const Value node = tile.chunks.tile().node;
-  const bool reread = node->Is<op::View>() && !node->As<op::View>()->conditions.empty();
+  const bool reread = IsWindowed(tile.chunks.tile());
   for (const TileChunks::Chunk& chunk : tile.chunks.chunks()) {
     const Elements elements = tile.chunks.At(chunk, step);
     const std::optional<Located> source = emitter_.Locate(elements, options_.operand_type);
@@ -203,6 +207,7 @@ void PtxUnit::Loop(KernelWriter::LoopBody body) {
     code().Line("BARRIER();");
     turn_ = turn;
     must_prefetch_ = true;
+    if (Overlaps() || !IsWindowed(tile(0))) Prefetch();
     body(code().Name(begin_ + turn, steps_));
     Prefetch();
     EndStep();

@@ -28,7 +28,8 @@ class PtxUnit : public Unit {
   virtual void BeforeBarrier() {}
   virtual void EndStep() {}
 
-  // Starts the copies for a later step, once in each step. Best called with products in flight.
+  // Starts the copies for a later step, once in each step. Where that is slow, it waits for this
+  // call, so that products can be in flight.
   void Prefetch();
 
   const Tile& tile(int index) const { return tiles_[index].chunks.tile(); }

@@ -39,6 +39,14 @@ TEST_F(MatMulTest, ConvolvesThroughAView) {
                    {"elementwise", "matmul"});
 }
 
+TEST_F(MatMulTest, GathersWideWindowsFromPlanes) {
+  const Shape shape = {5, 6, 2, 7, 3};
+  const std::vector<Expr> c = Coords(shape);
+  const Expr w = 2 * c[1] + c[3] - 3;
+  const Value patches = b_.View(Input({3, 6, 11}), shape, {c[4], c[0] + c[2], w}, {w, 10 - w});
+  CheckOnEveryUnit({b_.MatMul(patches, Weights({8, 2, 7, 3}), {.m = 2, .k = 3})}, {"matmul"});
+}
+
 TEST_F(MatMulTest, IntegersAreExact) {
   Check({b_.MatMul(Input({5, 9}, DType::kI64), Input({3, 9}, DType::kI64), {})}, {"matmul"});
 }

@@ -13,7 +13,7 @@ import tempfile
 
 from tests.client.inferctl import inferctl_json
 
-SECONDS = 6
+SECONDS = 3
 
 
 def main(model, url, concurrency, *perf_analyzer):

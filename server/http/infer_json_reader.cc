@@ -91,7 +91,16 @@ bool ReadElement(json::value& value, T& element) {
     return value.get(element) == simdjson::SUCCESS;
   } else if constexpr (std::is_integral_v<T>) {
     std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t> wide = 0;
-    if (value.get(wide) != simdjson::SUCCESS || !std::in_range<T>(wide)) return false;
+    if (value.get(wide) != simdjson::SUCCESS) {  // Some writers give every number a point.
+      constexpr double kFirstInexact = 0x1p53;
+      double real = 0;
+      if (value.get(real) != simdjson::SUCCESS || real != std::trunc(real) ||
+          std::abs(real) >= kFirstInexact || (real < 0 && std::is_unsigned_v<T>)) {
+        return false;
+      }
+      wide = static_cast<decltype(wide)>(real);
+    }
+    if (!std::in_range<T>(wide)) return false;
     element = static_cast<T>(wide);
     return true;
   } else {
@@ -162,9 +171,8 @@ absl::Status ReadData(json::value& list, RequestInput& input) {
 absl::Status ReadShape(json::value& list, Dims& shape) {
   return ForEachElement(list, "an array for 'shape'", [&](json::value& size) -> absl::Status {
     if (shape.size() == kMaxRank) return BadRequest("'shape' has over ", kMaxRank, " dimensions");
-    ABSL_ASSIGN_OR_RETURN(shape.emplace_back(),
-                          Expect(size.get_int64(), "whole numbers in 'shape'"));
-    return absl::OkStatus();
+    if (ReadElement(size, shape.emplace_back())) return absl::OkStatus();
+    return BadRequest("expected whole numbers in 'shape'");
   });
 }
 

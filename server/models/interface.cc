@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -177,7 +178,9 @@ absl::Status ReadLabels(const ModelFolder& folder, const std::filesystem::path& 
     ABSL_ASSIGN_OR_RETURN(const std::filesystem::path file, folder.Resolve(name, model_file),
                           _.SetPrepend() << "config: label_filename: ");
     ABSL_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(file));
-    interface.outputs[i].labels = absl::StrSplit(text, '\n');
+    for (const std::string_view line : absl::StrSplit(text, '\n')) {
+      interface.outputs[i].labels.emplace_back(absl::StripAsciiWhitespace(line));
+    }
   }
   return absl::OkStatus();
 }

@@ -158,7 +158,7 @@ TEST_F(ConfigTest, ALoadRequestCanReplaceIt) {
 TEST_F(ConfigTest, ReadsFilesSavedOnWindows) {
   folder_.Write("m/labels.txt",
                 "\xEF\xBB\xBF"
-                "cat\r\ndog\r\n\r\n");
+                "cat\r\ndog \r\n\r\n");
   ASSERT_OK(
       Serve("\xEF\xBB\xBF# Saved by Notepad\r\noutput {\r\nname: \"y\" label_filename: "
             "\"labels.txt\" }\r\n"));

@@ -54,7 +54,7 @@ TEST_F(RequestTest, ReadsJsonInAnyOrderAndNesting) {
           .values,
       ElementsAre(2, 5, -6, 80));
   EXPECT_THAT(
-      SendInput(R"("data":[1,2],"shape":[1,2],"datatype":"FP32","name":"x")").value().values,
+      SendInput(R"("data":[1,2],"shape":[1.0,2],"datatype":"FP32","name":"x")").value().values,
       ElementsAre(2, 4));
   const std::vector<float> odd =
       SendInput(R"("name":"x","shape":[1,3],"datatype":"FP32","data":[NaN, -Infinity ,1])")
@@ -81,6 +81,8 @@ TEST_F(RequestTest, AMistakeNamesItself) {
            {R"("name":"x","shape":[1,1],"datatype":"FP32","data":[1e39])",
             "not a value of type FP32"},
            {R"("name":"x","shape":[1,1],"datatype":"INT8","data":[128])",
+            "not a value of type INT8"},
+           {R"("name":"x","shape":[1,1],"datatype":"INT8","data":[1.5])",
             "not a value of type INT8"},
            {R"("name":"x","shape":[1,1],"datatype":"FP16","data":[1])", "only as binary"},
            {R"("name":"x","datatype":"FP32","data":[1])", "'shape' is missing"},

@@ -121,10 +121,12 @@ class Daemon {
   }
 
   // False if accepted requests had to be refused or abandoned.
-  bool Stop(Clock::duration patience) {
+  bool Stop(Clock::duration delay, Clock::duration patience) {
     NotifySystemd("STOPPING=1");
-    core_.BeginShutdown();
+    core_.WithdrawReadiness();
     if (grpc_) grpc_->SetServing(false);
+    std::this_thread::sleep_for(delay);
+    core_.BeginShutdown();
     const bool drained = core_.AwaitAnswers(Clock::now() + patience);
     models_.RefuseWaiting(absl::UnavailableError("Server exiting"));
     return drained;
@@ -167,17 +169,19 @@ void PrepareProcess() {
   // By default each image would be mapped, faulted in page by page, and unmapped again.
   mallopt(M_MMAP_THRESHOLD, 16 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  mallopt(M_ARENA_MAX, 16);  // Each keeps that much, and by default there are eight for each core.
 }
 
 int RunDaemon(Repository repository, std::vector<Host*> hosts, DaemonOptions options) {
   options.models.on_change = [main = pthread_self()] { pthread_kill(main, kWakeSignal); };
+  const Clock::duration exit_delay = options.exit_delay;
   const Clock::duration exit_timeout = options.exit_timeout;
   auto daemon =
       std::make_unique<Daemon>(std::move(repository), std::move(hosts), std::move(options));
   absl::Status status = daemon->Start();
   if (status.ok()) status = daemon->Watch();
   if (status.ok()) Log(Severity::kInfo, "stopping");
-  if (!daemon->Stop(status.ok() ? exit_timeout : Clock::duration(kFlushTime))) {
+  if (!(status.ok() ? daemon->Stop(exit_delay, exit_timeout) : daemon->Stop({}, kFlushTime))) {
     status.Update(absl::DeadlineExceededError("requests were still open at --exit-timeout-secs"));
   }
   if (!status.ok()) Log(Severity::kError, status.message());

@@ -23,7 +23,8 @@ struct DaemonOptions {
   std::optional<GrpcServer::Options> grpc;
   std::optional<HttpServer::Options> http;
   std::optional<HttpServer::Options> metrics;
-  bool exit_on_error = true;  // If one of the first loads fails.
+  bool exit_on_error = true;     // If one of the first loads fails.
+  Clock::duration exit_delay{};  // Not ready but still serving, so that proxies turn away.
   Clock::duration exit_timeout = std::chrono::seconds(30);
 };
 

@@ -272,6 +272,10 @@ void AddLimitFlags(CLI::App& app, Flags& flags, Pending& pending) {
       "--exit-timeout-secs", 0, [&](double seconds) { daemon.exit_timeout = FromSeconds(seconds); },
       "To finish requests on SIGTERM; 30");
 
+  section.Seconds(
+      "--exit-delay-secs", 0, [&](double seconds) { daemon.exit_delay = FromSeconds(seconds); },
+      "To serve on, not ready, before that; 0");
+
   Section log(&app, "Log");
   log.Choice(
       "--log-format", {"text", "json", "default", "ISO8601"},

@@ -23,9 +23,16 @@ class DeviceLoad {
     MutexLock lock(mutex_);
     Advance(now);
     --batches_;
+    last_end_ = now;
   }
 
   int batches() const { return batches_; }
+
+  // Whether a batch has run within the last second.
+  bool IsServing() {
+    MutexLock lock(mutex_);
+    return batches_ > 0 || Clock::now() - std::chrono::seconds(1) < last_end_;
+  }
 
   // The share of time with a batch running, between two calls at least a second apart.
   double Utilization() {
@@ -51,6 +58,7 @@ class DeviceLoad {
   Mutex mutex_;
   Clock::time_point window_start_ ABSL_GUARDED_BY(mutex_) = Clock::now();
   Clock::time_point counted_until_ ABSL_GUARDED_BY(mutex_) = Clock::now();
+  Clock::time_point last_end_ ABSL_GUARDED_BY(mutex_) = Clock::time_point::min();
   Clock::duration busy_ ABSL_GUARDED_BY(mutex_){};
   double utilization_ ABSL_GUARDED_BY(mutex_) = 0;
 };

@@ -162,6 +162,7 @@ void Core::Dismiss(int64_t bytes) {
 }
 
 void Core::BeginShutdown() {
+  WithdrawReadiness();
   {
     MutexLock lock(mutex_);
     stopping_ = true;
@@ -175,13 +176,7 @@ bool Core::AwaitAnswers(Clock::time_point deadline) {
   return unanswered_ == 0;
 }
 
-bool Core::IsReady() const {
-  {
-    MutexLock lock(mutex_);
-    if (stopping_) return false;
-  }
-  return models_.health().ready;
-}
+bool Core::IsReady() const { return !leaving_ && models_.health().ready; }
 
 int64_t Core::queued_bytes() const {
   MutexLock lock(mutex_);

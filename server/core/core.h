@@ -1,6 +1,7 @@
 #ifndef INFERD_SERVER_CORE_CORE_H_
 #define INFERD_SERVER_CORE_CORE_H_
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -35,6 +36,9 @@ class Core {
   // The request, and the bytes it refers to, are held until `reply` has returned.
   void Infer(std::shared_ptr<const InferRequest> request, Reply reply);
 
+  // Turns readiness off for good, and keeps serving.
+  void WithdrawReadiness() { leaving_ = true; }
+
   // Turns readiness off, and refuses new requests.
   void BeginShutdown();
 
@@ -57,6 +61,7 @@ class Core {
   ModelCache& models_;
   const Options options_;
   SharedMemory shared_memory_;
+  std::atomic<bool> leaving_ = false;
 
   mutable Mutex mutex_;
   CondVar all_answered_;

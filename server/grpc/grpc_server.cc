@@ -121,6 +121,7 @@ void Configure(const GrpcServer::Options& options, grpc::ServerBuilder& builder)
         static_cast<grpc_compression_level>(options.compression_level));
   }
   grpc::ResourceQuota quota;
+  quota.Resize(options.max_incoming_bytes + 2 * options.max_message_bytes);
   quota.SetMaxThreads(kMaxControlThreads);
   builder.SetResourceQuota(quota);
 }

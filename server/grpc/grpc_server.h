@@ -22,6 +22,7 @@ class GrpcServer {
     Tls tls;
     int threads = 2;
     int64_t max_message_bytes = int64_t{512} << 20;
+    int64_t max_incoming_bytes = int64_t{1} << 30;  // Still arriving, beside two of the largest.
     int max_connections = 8192;
     int keepalive_time_ms = 7'200'000;
     int keepalive_timeout_ms = 20'000;

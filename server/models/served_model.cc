@@ -69,7 +69,9 @@ class Loader {
       device_ = device;
       Host& host = *request_.hosts[device];
       const HostStatus status = host.status();
-      const ModelOptions options = defaults.EngineOptions(request_.config, status.is_cpu);
+      ModelOptions options = defaults.EngineOptions(request_.config, status.is_cpu);
+      // Timing kernels beside live requests would slow those, and keep wrong choices for good.
+      if (!defaults.tune_time && host.load().IsServing()) options.tune_time = absl::ZeroDuration();
       Replica replica{.device = device, .device_load = &host.load()};
       ABSL_ASSIGN_OR_RETURN(replica.model, host.Load(file_, options));
       ABSL_ASSIGN_OR_RETURN(replica.session, replica.model->NewSession());

@@ -24,7 +24,7 @@ namespace inferd::server {
 // What holds for every model, unless its config says otherwise.
 struct ModelDefaults {
   Precision precision = Precision::kModel;
-  std::optional<absl::Duration> tune_time;        // Unset: a few seconds on a GPU, else none.
+  std::optional<absl::Duration> tune_time;        // Unset: a few seconds on an idle GPU.
   std::optional<Clock::duration> device_timeout;  // Unset: longer on a CPU driver than on a GPU.
   int64_t max_batch_size = 128;                   // Less where memory is short.
   int64_t max_queue_size = 4096;

@@ -15,7 +15,7 @@ from tritonclient.utils import np_to_triton_dtype
 
 ROOT = Path(__file__).parents[2]
 INFERD = Path(os.environ.get("INFERD_BIN", ROOT / "build/release/bin")) / "inferd"
-BACKEND = os.environ.get("INFERD_TEST_BACKEND", "opencl")
+BACKEND = os.environ.get("INFERD_TEST_BACKEND", "vulkan")
 PATIENCE = 300  # Seconds. CPU drivers compile slowly.
 
 

@@ -173,6 +173,15 @@ def test_sigterm_answers_what_was_accepted(repository, serve):
     assert server.process.wait(PATIENCE) == 0
 
 
+def test_sigterm_can_turn_readiness_off_first(repository, serve):
+    models.write(repository, "shift", models.shift(1))
+    server = serve("--exit-delay-secs=3600")
+    client = server.grpc()
+    server.process.send_signal(signal.SIGTERM)
+    eventually(lambda: not client.is_server_ready())
+    assert amount(client) == 1
+
+
 def test_a_broken_model_stops_the_start_unless_told_otherwise(repository, launch, serve):
     models.write(repository, "shift", models.shift(1))
     models.write(repository, "broken", b"version https://git-lfs.github.com/spec/v1\n")

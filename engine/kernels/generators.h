@@ -20,7 +20,8 @@ inline int64_t ResidentThreads(const Target& target) {
   return int64_t{device.compute_units} * (device.is_cpu ? 16 : per_unit);
 }
 
-// `columns` elements a lane vector, and `rows` vectors a thread.
+// `columns` elements a lane vector, and `rows` vectors a thread. A step that transposes has in
+// `depth` one more than the axis along which it reads.
 std::vector<Tiling> ProposeElementwise(const Step& step, const Target& target, Symbols symbols);
 Launch GenerateElementwise(const Step& step, const Tiling& tiling, const Target& target);
 

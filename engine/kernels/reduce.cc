@@ -9,10 +9,10 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_format.h"
-#include "engine/graph/views.h"
 #include "engine/kernels/collective.h"
 #include "engine/kernels/emitter.h"
 #include "engine/kernels/generators.h"
+#include "engine/kernels/strides.h"
 
 namespace inferd {
 namespace {
@@ -37,7 +37,6 @@ struct Rows {
       pending.pop_back();
       if (!seen.insert(node).second) continue;
       if (node->Is<op::Reduce>()) reductions.push_back(node);
-      if (node->Is<op::View>()) views.push_back(node);
       pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
     }
     std::ranges::sort(reductions, {}, &Node::id);
@@ -46,7 +45,6 @@ struct Rows {
   Expr rows;
   Expr length;
   std::vector<Value> reductions;
-  std::vector<Value> views;
   std::vector<int> row_outputs;   // With one element a row.
   std::vector<int> full_outputs;  // With `length` elements a row.
 };
@@ -55,22 +53,11 @@ struct Rows {
 bool RunsAcrossRows(const Step& step, const Rows& rows, Symbols symbols) {
   const int kept = step.anchor->rank();
   if (kept == 0 || rows.reductions.size() > 1 || !rows.full_outputs.empty()) return false;
-  const Shape& shape = step.anchor->inputs[0]->shape;
-  Value largest = nullptr;
-  for (const Value view : rows.views) {
-    const auto size = [&](Value v) { return v->inputs[0]->size().Evaluate(symbols); };
-    if (view->shape == shape && (largest == nullptr || size(view) > size(largest))) largest = view;
-  }
-  if (largest == nullptr) return rows.length.Evaluate(symbols) < 4;
-  const Expr offset = SourceOffset(largest);
-  const auto stride = [&](size_t axis) {
-    std::vector<int64_t> coords(shape.size(), 0);
-    const int64_t origin = offset.Evaluate(symbols, coords);
-    coords[axis] = 1;
-    return std::abs(offset.Evaluate(symbols, coords) - origin);
-  };
-  return stride(kept - 1) == 1 || stride(shape.size() - 1) != 1 ||
-         rows.length.Evaluate(symbols) <= kMaxUnrolledWindow;
+  const std::vector<int64_t> strides = ReadStrides(step, step.anchor->inputs[0], symbols);
+  const int64_t length = rows.length.Evaluate(symbols);
+  if (strides.empty()) return length < 4;
+  return std::abs(strides[kept - 1]) == 1 || std::abs(strides.back()) != 1 ||
+         length <= kMaxUnrolledWindow;
 }
 
 int CeilPowerOfTwo(int64_t n, int limit) {

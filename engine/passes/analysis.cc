@@ -84,4 +84,17 @@ int64_t TypicalSize(const Expr& size, const Graph& graph) {
       .constant();
 }
 
+std::vector<int64_t> SourceStrides(Value view, std::span<const int64_t> symbols) {
+  const Expr offset = SourceOffset(view);
+  std::vector<int64_t> coords(view->rank());
+  const int64_t origin = offset.Evaluate(symbols, coords);
+  std::vector<int64_t> strides;
+  for (int64_t& coord : coords) {
+    coord = 1;
+    strides.push_back(offset.Evaluate(symbols, coords) - origin);
+    coord = 0;
+  }
+  return strides;
+}
+
 }  // namespace inferd

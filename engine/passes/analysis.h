@@ -4,6 +4,7 @@
 #define INFERD_ENGINE_PASSES_ANALYSIS_H_
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "engine/graph/graph.h"
@@ -35,6 +36,9 @@ std::vector<Sensitivity> FindSensitivities(const Graph& graph);
 
 // `size` for a cost estimate. Examples may be tiny guesses, so symbols count as at least 128.
 int64_t TypicalSize(const Expr& size, const Graph& graph);
+
+// For each axis of a View node, how far its first step moves in the input, at these sizes.
+std::vector<int64_t> SourceStrides(Value view, std::span<const int64_t> symbols);
 
 }  // namespace inferd
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/graph/views.h"
+#include "engine/passes/analysis.h"
 #include "engine/passes/rewriter.h"
 
 namespace inferd {
@@ -18,8 +19,6 @@ constexpr int kVector = 8;  // Elements in one load of a matrix unit.
 
 // With more columns than this, several tiles read each row of the left operand.
 constexpr int kManyColumns = 256;
-
-Value Source(Value node) { return node->Is<op::View>() ? node->inputs[0] : node; }
 
 Value Copy(GraphBuilder& b, Value node) { return b.Map(Fn::kCopy, {node}); }
 
@@ -50,13 +49,8 @@ Value PadTerms(GraphBuilder& b, Value operand, int axes, const Expr& length) {
 // windows then reads each row of one as a run, which a long row is padded to fill.
 void FollowMemoryOrder(GraphBuilder& b, std::vector<Value>& operands, int axes) {
   const Value left = operands[0];
-  const Expr offset = SourceOffset(left);
-  const auto stride = [&](int term) {
-    std::vector<int64_t> coords(left->rank());
-    const int64_t origin = offset.Evaluate(b.sizes().examples, coords);
-    coords[left->rank() - axes + term] = 1;
-    return offset.Evaluate(b.sizes().examples, coords) - origin;
-  };
+  const std::vector<int64_t> strides = SourceStrides(left, b.sizes().examples);
+  const auto stride = [&](int term) { return strides[left->rank() - axes + term]; };
   std::vector<int> terms(axes);
   std::iota(terms.begin(), terms.end(), 0);
   std::ranges::stable_sort(terms, std::greater(),

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <list>
 #include <memory>
+#include <string_view>
 #include <utility>
+#include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
@@ -22,13 +25,15 @@ struct Draft {
   struct Generated {
     Tiling tiling;
     Launch launch;
+    const KernelSource* chain = nullptr;  // What runs in place of the launch's source.
   };
 
   Program* program = nullptr;
   Task* task = nullptr;
   bool at_load = false;
   std::vector<Choice> choices;
-  std::list<Generated> generated;  // Stable, for `choices` to point into.
+  std::vector<std::pair<const Sample*, size_t>> followers;  // Each takes one of the choices.
+  std::list<Generated> generated;                           // Stable, for `choices` to point into.
 
   absl::StatusOr<const Launch*> LaunchFor(const Tiling& tiling) {
     const auto known = std::ranges::find(generated, tiling, &Generated::tiling);
@@ -58,15 +63,34 @@ absl::Status ForEachDraft(std::span<Draft> drafts, absl::FunctionRef<absl::Statu
   return absl::OkStatus();
 }
 
+// Drivers compile slowly, so a minor sample makes do with an earlier one's tiling if it can.
+void PreferKnownTiling(const Draft& draft, Choice& choice) {
+  const auto is_known = [&](const Tiling& tiling) {
+    return std::ranges::count(draft.generated, tiling, &Draft::Generated::tiling) > 0;
+  };
+  if (const auto known = std::ranges::find_if(choice.tilings, is_known);
+      known != choice.tilings.end()) {
+    std::rotate(choice.tilings.begin(), known, known + 1);
+  }
+}
+
 absl::Status Propose(Draft& draft, const CompileOptions& options) {
   const Target& target = draft.program->options.target;
   for (const Sample& sample : options.samples) {
+    // Short steps differ little between tilings, and each one lengthens the chain's compile.
+    const auto is_chained = [](const Choice& choice) { return choice.tilings.front().chained; };
+    const auto earlier = std::ranges::find_if(draft.choices, is_chained);
+    if (sample.chained && sample.importance < 1 && earlier != draft.choices.end()) {
+      draft.followers.emplace_back(&sample, earlier - draft.choices.begin());
+      continue;
+    }
     Choice& choice = draft.choices.emplace_back(draft.program, draft.task, &sample);
     if (sample.chained && !draft.at_load) {
       choice.tilings = ProposeTilings(*draft.task->step, target.Chained(), sample.symbols);
     }
     if (choice.tilings.empty())
       choice.tilings = ProposeTilings(*draft.task->step, target, sample.symbols);
+    if (sample.importance < 1) PreferKnownTiling(draft, choice);
     choice.chosen = std::min(options.tiling.value_or(0), choice.tilings.size() - 1);
     if (!options.tiling && choice.tilings.size() > options.tuning.options.candidates) {
       choice.tilings.resize(std::max<size_t>(options.tuning.options.candidates, 1));
@@ -90,26 +114,40 @@ absl::Status GenerateChosen(Draft& draft) {
   return absl::OkStatus();
 }
 
-// Makes the chained kernels entries of one, which becomes the source of each.
-void LinkChained(std::span<Draft> drafts, KernelSource& linked) {
-  std::vector<Draft::Generated*> chained;
+// Makes the kernels entries of one, which it returns.
+KernelSource LinkTogether(std::span<Draft::Generated* const> kernels) {
   std::vector<const KernelSource*> parts;
+  for (const Draft::Generated* generated : kernels) parts.push_back(&generated->launch.source);
+  Linked linked = Link(parts);
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    Launch& launch = kernels[i]->launch;
+    launch.source.num_buffers = linked.source.num_buffers;
+    launch.scalars.resize(linked.source.num_scalars);
+    launch.scalars.back() = linked.entries[i];
+  }
+  return std::move(linked.source);
+}
+
+// A compiler's time grows faster than its input, so a model with many kinds of step gets several
+// chains, each for a stretch of it.
+std::list<KernelSource> LinkChained(std::span<Draft> drafts) {
+  constexpr size_t kMostEntries = 40;
+  std::list<KernelSource> chains;
+  std::vector<Draft::Generated*> stretch;
+  absl::flat_hash_set<std::string_view> bodies;
   for (Draft& draft : drafts) {
     for (Draft::Generated& generated : draft.generated) {
       if (!generated.tiling.chained) continue;
-      chained.push_back(&generated);
-      parts.push_back(&generated.launch.source);
+      stretch.push_back(&generated);
+      bodies.insert(generated.launch.source.body);
     }
+    if (stretch.empty() || (bodies.size() < kMostEntries && &draft != &drafts.back())) continue;
+    chains.push_back(LinkTogether(stretch));
+    for (Draft::Generated* generated : stretch) generated->chain = &chains.back();
+    stretch.clear();
+    bodies.clear();
   }
-  if (parts.empty()) return;
-  Linked result = Link(parts);
-  linked = std::move(result.source);
-  for (size_t i = 0; i < chained.size(); ++i) {
-    Launch& launch = chained[i]->launch;
-    launch.source.num_buffers = linked.num_buffers;
-    launch.scalars.resize(linked.num_scalars);
-    launch.scalars.back() = result.entries[i];
-  }
+  return chains;
 }
 
 TaskKernel Install(Program& program, const Draft::Generated& generated,
@@ -142,12 +180,11 @@ absl::Status CompileKernels(DeviceContext& context, const CompileOptions& option
     ABSL_RETURN_IF_ERROR(ForEachDraft(drafts, GenerateChosen));
   }
 
-  KernelSource linked;
-  LinkChained(drafts, linked);
+  const std::list<KernelSource> chains = LinkChained(drafts);
   std::vector<const KernelSource*> sources;
   for (const Draft& draft : drafts) {
     for (const Draft::Generated& generated : draft.generated) {
-      sources.push_back(generated.tiling.chained ? &linked : &generated.launch.source);
+      sources.push_back(generated.chain != nullptr ? generated.chain : &generated.launch.source);
     }
   }
   const std::vector<KernelCache::Result> compiled = context.kernels.Get(sources);
@@ -161,12 +198,14 @@ absl::Status CompileKernels(DeviceContext& context, const CompileOptions& option
       task.kernels.push_back(Install(*draft.program, generated, **next++));
     }
     if (task.kernels.size() == 1) continue;
-    for (const Choice& choice : draft.choices) {
+    const auto add_class = [&](const Sample& sample, const Choice& choice) {
       const auto kernel =
           std::ranges::find(task.kernels, choice.tilings[choice.chosen], &TaskKernel::tiling);
-      task.classes.push_back({Binding(*draft.program, choice.sample->symbols).ScaleOf(task),
+      task.classes.push_back({Binding(*draft.program, sample.symbols).ScaleOf(task),
                               static_cast<int>(kernel - task.kernels.begin())});
-    }
+    };
+    for (const Choice& choice : draft.choices) add_class(*choice.sample, choice);
+    for (const auto& [sample, choice] : draft.followers) add_class(*sample, draft.choices[choice]);
   }
   return absl::OkStatus();
 }

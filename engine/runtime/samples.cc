@@ -99,7 +99,7 @@ std::vector<Sample> ChooseSamples(const Program& program,
     const double step = OtherInputSymbols(program.graph).size() > 1 ? 2 : 4;
     for (const double factor : {1.0, step, 1 / step}) {
       for (const int64_t batch : kBatchSizes) {
-        add(Vary(program, batch, factor), factor == 1 ? 1 : 0.25);
+        add(Vary(program, batch, factor), factor == 1 && batch != 8 ? 1 : 0.25);
       }
     }
     // Where items are small, as with rows of a table, batches run to thousands.

@@ -20,6 +20,12 @@ TEST_F(ElementwiseTest, FusesViewsConcatAndBroadcast) {
   Check({b_.Map(Fn::kTanh, {b_.Map(Fn::kAdd, {joined, Weights({5, 1})})})}, {"elementwise"});
 }
 
+TEST_F(ElementwiseTest, TransposesInPatches) {
+  const Value vectors = b_.Transpose(Input({2, 44, 3, Dynamic(37)}), {{0, 3, 2, 1}});
+  const Value scalars = b_.Transpose(Input({Dynamic(35), 70}, DType::kF16), {{1, 0}});
+  Check({vectors, scalars}, {"transpose", "transpose"});
+}
+
 TEST_F(ElementwiseTest, PadsWithAValue) {
   const Shape shape = {6, 24};
   const std::vector<Expr> c = Coords(shape);

@@ -1,19 +1,36 @@
 #include "engine/runtime/accelerator.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/memory/memory.h"
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "engine/runtime/context.h"
 #include "engine/runtime/probes.h"
 
 namespace inferd {
+namespace {
+
+bool CanRun(const DeviceInfo& device, MatrixUnit unit) {
+  // The PTX instructions have stand-ins in OpenCL C, for tests.
+  const bool emulated =
+      device.is_cpu && device.backend == Backend::kOpenCl && unit >= MatrixUnit::kMmaSync;
+  return emulated || std::ranges::count(ClaimedMatrixUnits(device), unit) > 0;
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Accelerator>> Accelerator::Create(std::unique_ptr<Device> device,
                                                                  const Options& options) {
   auto accelerator = absl::WrapUnique(new Accelerator(std::move(device), options));
   if (options.unit) {
+    if (!CanRun(accelerator->info(), *options.unit)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(accelerator->info().name, " has no matrix unit '",
+                       MatrixUnitName(*options.unit), "' on this backend"));
+    }
     accelerator->unit_ = *options.unit;
     return accelerator;
   }

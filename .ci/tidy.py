@@ -1,4 +1,4 @@
-"""Runs clang-tidy on every source file of a finished build, skipping those known to be clean.
+"""Runs clang-tidy on every source file of the build, skipping those known to be clean.
 
 A file is known to be clean if it passed before with the same command, configuration, packages and
 contents of all the project's files that it includes, in any checkout.
@@ -8,6 +8,7 @@ import argparse
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -19,10 +20,6 @@ BUILD = ROOT / "build/release"
 ENV = ROOT / "build/env"
 TIDY = ROOT / "build/tools/bin/clang-tidy"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "inferd-tidy"
-
-
-def output_of(*command: str | Path) -> str:
-    return subprocess.check_output(command, text=True)
 
 
 def clang_flags(command: str) -> list[str]:
@@ -43,20 +40,14 @@ def clang_flags(command: str) -> list[str]:
     ]
 
 
-def dependencies() -> dict[Path, list[Path]]:
-    """The project's files that each object file was compiled from."""
-    found = {}
-    for record in output_of(ENV / "bin/ninja", "-C", BUILD, "-t", "deps").strip().split("\n\n"):
-        heading, *lines = record.splitlines()
-        paths = (Path(os.path.normpath(BUILD / line.strip())) for line in lines)
-        found[BUILD / heading.partition(":")[0]] = sorted(
-            path
-            for path in paths
-            if path.is_relative_to(ROOT)
-            and not path.is_relative_to(ENV)
-            and "cmake_pch" not in path.name
-        )
-    return found
+def add_included(path: Path, found: dict[Path, bytes]) -> None:
+    """Adds the contents of a file, and of the project's files that it includes at any depth."""
+    if path in found or not path.exists():
+        return
+    found[path] = path.read_bytes()
+    for name in re.findall(r'^\s*#include "(.*)"', found[path].decode(), re.MULTILINE):
+        for folder in (ROOT, BUILD / "generated"):
+            add_included(folder / name, found)
 
 
 def main() -> int:
@@ -66,19 +57,16 @@ def main() -> int:
     args = parser.parse_args()
 
     CACHE.mkdir(parents=True, exist_ok=True)
-    packages = sorted(path.name for path in (ENV / "conda-meta").glob("*.json"))
-    setup = [
-        packages,
-        output_of(TIDY, "--version").split("\n")[:2],
-        (ROOT / ".clang-tidy").read_text(),
-    ]
-    included = dependencies()
+    packages = [*ENV.glob("conda-meta/*.json"), *TIDY.parents[1].glob("conda-meta/clang-*.json")]
+    setup = [sorted(path.name for path in packages), (ROOT / ".clang-tidy").read_text()]
 
     def check(entry: dict[str, str]) -> bool:
         flags = clang_flags(entry["command"])
         key = hashlib.sha256(repr([setup, flags]).replace(str(ROOT), "").encode())
-        for path in included[BUILD / entry["output"]]:
-            key.update(hashlib.sha256(path.read_bytes()).digest())
+        included: dict[Path, bytes] = {}
+        add_included(Path(entry["file"]), included)
+        for contents in included.values():
+            key.update(hashlib.sha256(contents).digest())
         verdict = CACHE / key.hexdigest()
         if verdict.exists():
             return True

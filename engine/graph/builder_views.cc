@@ -225,7 +225,7 @@ Value GraphBuilder::Slice(Value x, int axis, Expr start, Expr count, int64_t ste
   Shape shape = x->shape;
   shape[axis] = std::move(count);
   std::vector<Expr> index = Coords(shape);
-  index[axis] = std::move(start) + index[axis] * step;
+  index[axis] = start + index[axis] * step;
   return View(x, std::move(shape), std::move(index));
 }
 

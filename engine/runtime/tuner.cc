@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -205,6 +206,9 @@ absl::StatusOr<std::vector<std::shared_ptr<const Kernel>>> Tune(DeviceContext& c
         context, std::span(jobs).subspan(begin, std::min(wave, jobs.size() - begin)),
         budget.deadline);
     if (budget.options.compile_only) continue;
+    // Models that load together would time each other's kernels.
+    static std::mutex stopwatch;
+    const std::lock_guard lock(stopwatch);
     for (Job& job : batch) {
       ABSL_ASSIGN_OR_RETURN(const Times times, Race(**bench, job));
       if (logging) Log(budget.options, job, static_cast<int>(&job - jobs.data()), times);

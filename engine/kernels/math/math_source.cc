@@ -40,9 +40,12 @@ FUNCTION uint bf16_bits_$($ x) {
 }
 
 // A GPU multiplies by the reciprocal, so 21 / 7 may fall short of 3. One Newton step mends that.
+// A tiny `a` is scaled up for it, or the residual would underflow.
 FUNCTION $ div_$($ a, $ b) {
   $ q = a / b;
-  $ step = fma(-q, b, a) * APPROX_DIVIDE(1.0, b);
+  $ scale = FABS(a) < 1.0e-30 ? 16777216.0 : 1.0;
+  $ residual = fma(-q * scale, b, a * scale);
+  $ step = residual * APPROX_DIVIDE(1.0, b * scale);
   return FABS(step) < FABS(q) ? q + step : q;
 }
 
@@ -286,8 +289,11 @@ FUNCTION i64 to_i64_$($ x) {
   i64 saturated = isnan_$(x) ? CAST(i64, 0) : signbit_$(x) ? ~most : most;
   return FABS(x) < 9223372036854775808.0 ? CAST(i64, x) : saturated;
 }
+// In halves, since NVIDIA's Vulkan driver gets 2^32 wrong in one conversion.
 FUNCTION u64 to_u64_$($ x) {
-  return x >= 18446744073709551616.0 ? ~CAST(u64, 0) : x > 0.0 ? CAST(u64, x) : CAST(u64, 0);
+  $ high = floor(x * (1.0 / 4294967296.0));
+  u64 whole = MAKE_U64(CAST(uint, x - high * 4294967296.0), CAST(uint, high));
+  return x >= 18446744073709551616.0 ? ~CAST(u64, 0) : x > 0.0 ? whole : CAST(u64, 0);
 }
 
 // x * 2^n, for n up to twice the largest exponent.

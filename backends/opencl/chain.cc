@@ -24,7 +24,13 @@ FUNCTION void count_one(global int* counter) {
 }
 )cl";
 
+// OpenCL's barrier becomes bar.sync, which lets a warp pass when any of its threads arrives. In
+// this loop the assembler does not always rejoin a warp that has split, so each thread must count.
 constexpr std::string_view kSpellings = R"cl(
+#undef BARRIER
+#undef MEMORY_BARRIER
+#define BARRIER() asm volatile("barrier.sync 0;" : : : "memory")
+#define MEMORY_BARRIER() BARRIER()
 #undef GROUP_ID
 #undef AWAIT_EARLIER
 #define GROUP_ID (number - first)

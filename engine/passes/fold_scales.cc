@@ -67,7 +67,10 @@ class ScalePass {
     const int side = divides || AsUniform(map->inputs[1]) != nullptr ? 1 : 0;
     const Tensor* factor = AsUniform(map->inputs[side]);
     if (factor == nullptr || !IsModerate(*factor, 1e4, false)) return rewriter_.New(operand);
-    scale *= divides ? 1 / factor->DoubleAt(0) : factor->DoubleAt(0);
+    const double multiplier = divides ? 1 / factor->DoubleAt(0) : factor->DoubleAt(0);
+    // A model that scales values up may have some too small for an fp16 operand.
+    if (std::abs(multiplier) > 1) return rewriter_.New(operand);
+    scale *= multiplier;
     const Value plain = rewriter_.New(map->inputs[1 - side]);
     return operand == map ? plain : b_.Add(operand->op, {plain}, operand->dtype, operand->shape);
   }
@@ -115,7 +118,14 @@ class ScalePass {
     } else {
       // A uniform scale is as good as free, and not worth a copy of weights that may be shared.
       if (chain.scale == nullptr && AsUniform(other) != nullptr) return nullptr;
-      if (!IsModerate(b_.Known(columns), 1e6, fn == Fn::kMul)) return nullptr;
+      // Weights that shrank further could underflow in fp16.
+      constexpr double kMostShrinking = 1e3;
+      const std::optional<Tensor> known = b_.Known(columns);
+      if (fn == Fn::kMul
+              ? !IsModerate(known, 1e6, true) || IsModerate(known, 1 / kMostShrinking, true)
+              : !IsModerate(known, kMostShrinking, false)) {
+        return nullptr;
+      }
       chain.scale = b_.Map(fn, {chain.scale ? chain.scale : b_.Scalar(node->dtype, 1), columns});
       if (chain.bias != nullptr) chain.bias = b_.Map(fn, {chain.bias, columns});
     }

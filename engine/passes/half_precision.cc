@@ -20,6 +20,7 @@ using Marks = std::vector<bool>;  // By node id.
 constexpr double kLargestHalf = 65504;
 constexpr double kSmallestNormalHalf = 0x1p-14;
 constexpr int64_t kMaxScannedWeights = 8192;
+constexpr int64_t kSampledWeights = 1024;
 constexpr int64_t kMaxWindow = 256;  // A sum of more is no convolution or pooling, and is small.
 
 bool IsAnyOf(const Node& node, std::initializer_list<Fn> fns) {
@@ -102,6 +103,19 @@ void KeepIndexArithmetic(const Graph& graph, Marks& keep) {
   }
 }
 
+// A logarithm tells apart the small values that fp16 flushes, as in the spectrum of quiet audio. So
+// what feeds one stays wide, back through one product.
+void KeepLogarithmOperands(const Graph& graph, Marks& keep) {
+  std::vector<int> reach(graph.nodes.size());  // One more than the products still to pass.
+  for (const auto& node : std::views::reverse(graph.nodes)) {
+    const int own = reach[node->id];
+    if (own > 0) keep[node->id] = true;
+    int passed = IsLocal(*node) ? own : node->Is<op::MatMul>() ? own - 1 : 0;
+    if (node->Is(Fn::kLog)) passed = 2;
+    for (const Value input : node->inputs) reach[input->id] = std::max(reach[input->id], passed);
+  }
+}
+
 // The constants that only products and lookups read. They are too large to scan.
 Marks FindWeights(const Graph& graph) {
   Marks weights(graph.nodes.size());
@@ -114,9 +128,9 @@ Marks FindWeights(const Graph& graph) {
   return weights;
 }
 
-double LargestMagnitude(const Tensor& tensor) {
+double LargestMagnitude(const Tensor& tensor, int64_t stride) {
   double largest = 0;
-  for (int64_t i = 0, count = tensor.size(); i < count; ++i) {
+  for (int64_t i = 0, count = tensor.size(); i < count; i += stride) {
     largest = std::fmax(largest, std::abs(tensor.DoubleAt(i)));
   }
   return largest;
@@ -145,9 +159,12 @@ void KeepOutOfRange(const Graph& graph, Marks& keep) {
   for (const auto& node : graph.nodes) {
     if (!IsFloat(node->dtype)) continue;
     if (const auto* constant = node->As<op::Constant>()) {
-      if (weights[node->id] && constant->tensor.size() > kMaxScannedWeights) continue;
-      const double largest = LargestMagnitude(constant->tensor);
-      huge[node->id] = largest > kLargestHalf;
+      // A sample shows whether weights are tiny. Huge ones are caught as they are packed.
+      const int64_t size = constant->tensor.size();
+      const bool sampled = weights[node->id] && size > kMaxScannedWeights;
+      const double largest =
+          LargestMagnitude(constant->tensor, sampled ? size / kSampledWeights | 1 : 1);
+      huge[node->id] = !sampled && largest > kLargestHalf;
       if (largest > 0 && largest < kSmallestNormalHalf) keep[node->id] = true;
     } else if (IgnoresPadding(*node)) {
       huge[node->id] = huge[Source(node->inputs[0])->id];
@@ -169,6 +186,7 @@ std::vector<bool> FindHalfPrecisionValues(const Graph& graph) {
   KeepOutOfRange(graph, keep);
   KeepStatistics(graph, keep);
   KeepIndexArithmetic(graph, keep);
+  KeepLogarithmOperands(graph, keep);
   for (const Value output : graph.outputs) keep[output->id] = true;
   for (const auto& node : graph.nodes) {
     if (node->dtype != DType::kF32 || node->Is<op::Input>() || node->Is<op::Result>())

@@ -111,13 +111,16 @@ absl::Status Binding::CheckExtents(const Task& task) {
 double Binding::EstimateCost(const Task& task) {
   constexpr double kFlopsPerByte = 200;
   const auto work = static_cast<double>((*this)[task.measures[0]]);
-  const bool multiplies = task.step->kind == Step::kMatMul || task.step->kind == Step::kAttention;
+  // A task may read only part of a tensor, as of a table or of the steps of a sequence.
+  const auto most =
+      static_cast<double>(std::max((*this)[task.measures[1]], (*this)[task.measures[2]])) *
+      sizeof(float);
   double cost = work / kFlopsPerByte;
   for (const auto* slots : {&task.inputs, &task.outputs}) {
     for (const SlotId id : *slots) {
-      // Of a large table, only a few rows are read.
       const auto bytes = static_cast<double>(Bytes(id).value_or(0));
-      cost += multiplies ? bytes : std::min(bytes, work * sizeof(double));
+      const bool is_operand = task.step->kind == Step::kMatMul && program_.slots[id].at_load;
+      cost += is_operand ? bytes : std::min(bytes, most);
     }
   }
   return cost;

@@ -94,9 +94,11 @@ absl::StatusOr<std::vector<KernelProfile>> TimeKernels(CompiledSession& session,
 }
 
 absl::Status TimeEngine(CompiledSession& session, int runs, Profile& profile) {
+  // Waiting with a deadline can add a command, which in service hides behind the outputs' copy.
   const auto run = [&](bool wait) {
     return session.executor()
-        .Run(session.program(), {.patience = kPatience, .resident = true, .wait = wait})
+        .Run(session.program(),
+             {.patience = absl::InfiniteDuration(), .resident = true, .wait = wait})
         .status();
   };
   const auto run_and_wait = [&] { return run(true); };

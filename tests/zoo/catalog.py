@@ -149,7 +149,7 @@ def _layer(construct: Callable[[], nn.Module], *dims: int) -> Model:
 
 # Single memory-bound operators. At batch 64 the largest tensor of each holds 256 MiB.
 OPERATORS: dict[str, Model] = {
-    "copy": _operator(torch.clone, 1024, 1024),
+    "copy": _operator(torch.neg, 1024, 1024),  # A true copy needs no kernel in inferd.
     "add_relu": _operator(lambda a, b: torch.relu(a + b), 1024, 1024, operands=2),
     "gelu": _layer(nn.GELU, 1024, 1024),
     "transpose": _operator(lambda x: x.transpose(1, 2).contiguous(), 1024, 1024),

@@ -461,9 +461,10 @@ FUNCTION $ erfc_$($ x) {
 constexpr std::string_view kIntegerMathSource = R"(
 FUNCTION $ div_$($ a, $ b) {
   $ zero = CAST($, 0);
-  bool negates = b < zero && b == ~zero;
-  $ quotient = a / (b == zero || negates ? CAST($, 1) : b);
-  return b == zero ? zero : negates ? CAST($, CAST(u64, 0) - CAST(u64, a)) : quotient;
+  u64 dividend = a < zero ? CAST(u64, 0) - CAST(u64, a) : CAST(u64, a);
+  u64 divisor = b < zero ? CAST(u64, 0) - CAST(u64, b) : CAST(u64, b);
+  u64 quotient = dividend / (b == zero ? CAST(u64, 1) : divisor);
+  return b == zero ? zero : CAST($, (a < zero) != (b < zero) ? CAST(u64, 0) - quotient : quotient);
 }
 
 // GLSL leaves % undefined on negative operands.

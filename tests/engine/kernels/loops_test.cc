@@ -97,6 +97,23 @@ TEST_F(ReduceTest, SumsColumns) {
   Check({b_.Reduce(Fn::kAdd, Input({2, Dynamic(150), 8}), {{1}}, false)}, {"window"});
 }
 
+// The rows end in the middle of a warp, whose threads so leave their loop at different times.
+TEST_F(ReduceTest, WeightedMeanInAChain) {
+  if (RunGraphDevice().is_cpu && RunGraphDevice().backend == Backend::kOpenCl) {
+    GTEST_SKIP() << "PoCL's default compiler mishandles barriers in a switch";
+  }
+  const Shape shape = {3, 2160};
+  const std::vector<Expr> c = Coords(shape);
+  const Value labels = Input(shape, DType::kI64);
+  const Value weights = b_.Gather(Input({8}, DType::kF32, 2), shape, {std::nullopt}, {labels});
+  const Value picked =
+      b_.Gather(Input({3, 8, 2160}, DType::kF32, 2), shape, {c[0], std::nullopt, c[1]}, {labels});
+  const auto sum = [&](Value x) { return b_.Reduce(Fn::kAdd, x, {{0, 1}}, false); };
+  const Value total = sum(b_.Map(Fn::kMul, {picked, weights}));
+  Check({b_.Map(Fn::kDiv, {total, sum(weights)})}, {"elementwise", "rows", "rows"},
+        {.chains = true});
+}
+
 TEST_F(ReduceTest, FoldsIntegers) {
   Check({b_.Reduce(Fn::kMax, Input({3, 77}, DType::kI64), {{1}}, false)}, {"rows"});
 }

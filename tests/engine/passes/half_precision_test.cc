@@ -69,6 +69,22 @@ TEST_F(HalfPrecisionTest, InfinityStaysWideUnlessItIsIdlePadding) {
   EXPECT_FALSE(half[masked->id]);
 }
 
+TEST_F(HalfPrecisionTest, ASpectrumStaysWideUpToItsLogarithm) {
+  const Value power = b.Map(Fn::kMul, {hidden, hidden});
+  const Value bands = b.MatMul(power, layers.Weights({8, 8}), {});
+  const Value logarithm = b.Map(Fn::kLog, {bands});
+  Finish(layers.Linear(logarithm, 8));
+  EXPECT_FALSE(half[power->id] || half[bands->id]);
+  EXPECT_TRUE(half[logarithm->id]);
+}
+
+TEST_F(HalfPrecisionTest, TinyWeightsStayWide) {
+  const Value weights =
+      b.Constant(Tensor::FromDoubles(DType::kF32, {2048, 8}, std::vector(16384, 1e-7)));
+  Finish(b.MatMul(hidden, weights, {}));
+  EXPECT_FALSE(half[weights->id]);
+}
+
 TEST_F(HalfPrecisionTest, AnglesAndIndicesStayWide) {
   const Value positions = b.Cast(b.Iota({length, 1}, Expr::Variable(0, length)), DType::kF32);
   const Value frequencies = layers.Weights({8, 1});

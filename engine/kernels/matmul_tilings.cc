@@ -117,7 +117,9 @@ class MatMulPlanner {
 
   bool IsPtx() const { return kind_ >= MatrixUnit::kMmaSync; }
   Unit::Options Options(const Tiling& tiling) const { return {kind_, step_.operand_type, tiling}; }
-  static double Ceil(int64_t a, int64_t b) { return static_cast<double>((a + b - 1) / b); }
+  static double Ceil(int64_t a, int64_t b) {
+    return std::ceil(static_cast<double>(a) / static_cast<double>(b));
+  }
   double Tiles(const Tiling& t) const {
     return static_cast<double>(batch_) * Ceil(m_, t.rows) * Ceil(n_, t.columns);
   }

@@ -70,7 +70,7 @@ Outputs AffineGrid(Call& c) {
       c.input(0).Wide().Reshape(Join({{c.input(0).dim(0)}, Shape(rank, 1), {rank, rank + 1}}));
   Array grid = theta.At(-1, rank);
   for (int i = 0; i < rank; ++i) {
-    const Expr length = size[rank + 1 - i];
+    const Expr& length = size[rank + 1 - i];
     const Array steps = Arange(c.builder(), length, theta.dtype()) * 2;
     const Array unit =
         (c.Flag("align_corners") ? steps / Max(length - 1, 1) : (steps + 1) / length) - 1;

@@ -459,31 +459,32 @@ FUNCTION $ erfc_$($ x) {
 
 // Signed overflow is undefined in OpenCL C, so whatever may wrap is done in u64.
 constexpr std::string_view kIntegerMathSource = R"(
+FUNCTION u64 magnitude_$($ x) { return x < CAST($, 0) ? CAST(u64, 0) - CAST(u64, x) : CAST(u64, x); }
+
 FUNCTION $ div_$($ a, $ b) {
   $ zero = CAST($, 0);
-  u64 dividend = a < zero ? CAST(u64, 0) - CAST(u64, a) : CAST(u64, a);
-  u64 divisor = b < zero ? CAST(u64, 0) - CAST(u64, b) : CAST(u64, b);
-  u64 quotient = dividend / (b == zero ? CAST(u64, 1) : divisor);
+  u64 quotient = magnitude_$(a) / (b == zero ? CAST(u64, 1) : magnitude_$(b));
   return b == zero ? zero : CAST($, (a < zero) != (b < zero) ? CAST(u64, 0) - quotient : quotient);
 }
 
 // GLSL leaves % undefined on negative operands.
 FUNCTION $ rem_$($ a, $ b) {
-  u64 rest = CAST(u64, a) - CAST(u64, div_$(a, b)) * CAST(u64, b);
-  return b == CAST($, 0) ? b : CAST($, rest);
+  $ zero = CAST($, 0);
+  u64 rest = magnitude_$(a) % (b == zero ? CAST(u64, 1) : magnitude_$(b));
+  return CAST($, a < zero ? CAST(u64, 0) - rest : rest);
 }
 
 // A negative exponent truncates the result to 0, unless the base is 1 or -1.
 FUNCTION $ pow_$($ base, $ exponent) {
   $ zero = CAST($, 0);
-  if (exponent < zero && base != CAST($, 1) && base != ~zero) return zero;
+  bool vanishes = exponent < zero && base != CAST($, 1) && base != ~zero;
   u64 product = CAST(u64, 1);
   u64 square = CAST(u64, base);
   NO_UNROLL for (u64 bits = CAST(u64, exponent); bits != CAST(u64, 0); bits = bits >> 1) {
     if ((CAST(uint, bits) & 1u) != 0u) product *= square;
     square *= square;
   }
-  return CAST($, product);
+  return vanishes ? zero : CAST($, product);
 }
 )";
 

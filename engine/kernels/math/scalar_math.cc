@@ -249,8 +249,8 @@ std::string ScalarMath::ApplyToIntegers(Fn fn, DType type, std::span<const std::
     case Fn::kAbs:
       return Select(Infix(a, "<", zero), Wrapping(type, zero, "-", a), a);
     case Fn::kSign:
-      return Convert(RegisterType(type),
-                     Select(Infix(a, ">", zero), "1", Select(Infix(a, "<", zero), "-1", "0")));
+      return Select(Infix(a, ">", zero), SmallLiteral(type, 1),
+                    IsSignedInteger(type) ? Infix(a, ">>", SizeOf(type) == 8 ? "63" : "31") : zero);
     case Fn::kNot:
       return Wrap(type, absl::StrCat("~", a));
     case Fn::kAdd:

@@ -113,8 +113,9 @@ class Section {
         ->default_str(std::to_string(value));
   }
 
-  void Bytes(const std::string& name, std::function<void(int64_t)> set, const std::string& help) {
-    Integer(name, std::move(set), help)
+  void Bytes(const std::string& name, const std::function<void(int64_t)>& set,
+             const std::string& help) {
+    Integer(name, set, help)
         ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
         ->check(CLI::Range(int64_t{1}, int64_t{1} << 50).description(""))
         ->type_name("SIZE");

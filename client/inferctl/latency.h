@@ -10,7 +10,7 @@
 #include <string>
 #include <string_view>
 
-struct hdr_histogram;
+struct hdr_histogram;  // NOLINT(readability-identifier-naming): the library's name.
 
 namespace inferd::client {
 

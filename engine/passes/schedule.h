@@ -61,9 +61,9 @@ struct Schedule {
 };
 
 struct FuseOptions {
-  int max_buffers = 8;  // DeviceInfo::max_buffers.
+  int max_buffers = 8;           // DeviceInfo::max_buffers.
   int max_shared_bytes = 16384;  // DeviceInfo::max_shared_bytes.
-  bool fp16 = false;    // Store fp32 values, and multiply matrices, in fp16 where that is safe.
+  bool fp16 = false;  // Store fp32 values, and multiply matrices, in fp16 where that is safe.
 };
 
 // The graph must outlive the schedule.

@@ -39,7 +39,7 @@ inline testing::AssertionResult HasError(const absl::Status& status, absl::Statu
 
 #define INFERD_JOIN_NOW(a, b) a##b
 #define INFERD_JOIN(a, b) INFERD_JOIN_NOW(a, b)
-#define ASSERT_OK_AND_ASSIGN(target, value)        \
+#define ASSERT_OK_AND_ASSIGN(target, value)         \
   auto INFERD_JOIN(status_or_, __LINE__) = (value); \
   ASSERT_OK(INFERD_JOIN(status_or_, __LINE__));     \
   target = *std::move(INFERD_JOIN(status_or_, __LINE__))

@@ -31,6 +31,10 @@ def clang_flags(command: str) -> list[str]:
             next(words)
         elif not word.startswith("-W"):
             flags.append(word)
+    # The environment's GCC searches this by itself, so CMake may leave it out.
+    if (include := str(ENV / "include")) not in flags:
+        paths_end = next(i for i, flag in enumerate(flags) if flag.startswith("-O"))
+        flags[paths_end:paths_end] = ["-isystem", include]
     sysroot = next(ENV.glob("*-conda-linux-gnu/sysroot"))
     return [
         *flags,

@@ -1,121 +1,172 @@
-"""Loads a running inferd through `inferctl bench`, with the client on the same host."""
+"""Measures a running inferd's throughput, latency and memory, with the client on the same host."""
 
 import argparse
 import json
+import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from tests.bench.client import Client, Report, describe
 from tests.bench.plan import Case, export, load_arrays
-from tests.zoo.accuracy import TOLERANCE, worst_error
-from tests.zoo.inferd import Server, Setting, add_common_arguments, serve
+from tests.zoo.inferd import Setting, add_common_arguments, serve
 from tests.zoo.workers import Failure, log, run
 
-CASES = {"resnet50": Case("resnet50", 1), "bert_pooled": Case("bert_pooled", 1, 128)}
+CASES = {
+    "resnet50": Case("resnet50", 1),
+    "bert_pooled": Case("bert_pooled", 1, 128),
+    "minilm": Case("minilm", 1, 128),
+}
+LONE_LOADS = {"one caller": "--concurrency=1", "10 requests/s": "--rate=10"}
+MB = 1e6
 
 
-@dataclass(frozen=True)
-class Load:
-    name: str
-    flags: str
-    over_http: bool = False
+def write_empty_model(work: Path, case: Case) -> str:
+    """Writes a model with the case's inputs and outputs that computes nothing. Returns its name."""
 
+    def declare(name: str, array: Any) -> onnx.ValueInfoProto:
+        element = helper.np_dtype_to_tensor_dtype(array.dtype)
+        return helper.make_tensor_value_info(name, element, array.shape)
 
-LOADS = (
-    Load("gRPC, saturated", "--concurrency={callers}"),
-    Load("gRPC, shared memory", "--concurrency={callers} --shared-memory"),
-    Load("HTTP, saturated", "--concurrency={callers}", over_http=True),
-    Load("gRPC, one caller", "--concurrency=1"),
-    Load("gRPC, 10 requests/s", "--rate=10"),
-)
-
-
-def input_arguments(work: Path, case: Case) -> list[str]:
-    return [f"{path.stem}={path}" for path in case.input_files(work)]
-
-
-def check_answer(args: argparse.Namespace, server: Server, case: Case, deadline: float) -> float:
-    outputs = args.work / "served" / case.model
-    command = [args.bin / "inferctl", "infer", case.model, *input_arguments(args.work, case)]
-    run([*command, f"--url={server.grpc}", f"--save={outputs}"], deadline)
-    return worst_error(load_arrays(outputs), load_arrays(case.expected_folder(args.work)))
-
-
-def apply_load(
-    args: argparse.Namespace, server: Server, case: Case, load: Load, deadline: float
-) -> dict[str, Any]:
-    command = [
-        args.bin / "inferctl",
-        "bench",
-        case.model,
-        *input_arguments(args.work, case),
-        f"--url={server.http if load.over_http else server.grpc}",
-        f"--duration={args.duration}",
-        f"--warmup={args.duration / 4}",
-        "--json",
-        *load.flags.format(callers=args.callers).split(),
+    inputs = [declare(path.stem, np.load(path)) for path in case.input_files(work)]
+    answers = {f"output{i}": a for i, a in enumerate(load_arrays(case.expected_folder(work)))}
+    nodes = [
+        helper.make_node("Constant", [], [name], value=numpy_helper.from_array(answer))
+        for name, answer in answers.items()
     ]
-    return dict(json.loads(run(command, deadline)))
+    graph = helper.make_graph(nodes, "empty", inputs, [declare(*each) for each in answers.items()])
+    empty = replace(case, model=f"{case.model}_empty")
+    empty.onnx_file(work).parent.mkdir(parents=True, exist_ok=True)
+    opsets = [helper.make_opsetid("", 18)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), empty.onnx_file(work))
+    return empty.model
 
 
-def measure(
-    args: argparse.Namespace, case: Case, setting: Setting, deadline: float
-) -> list[dict[str, Any]]:
-    """A record for each load."""
-    records: list[dict[str, Any]] = []
-    about = {"case": str(case), "setting": str(setting)}
-    flags = [f"--cache-dir={args.work / 'cache'}", "--allow-client-shm=true", *setting.flags()]
-    with serve(args.bin, args.work / "models", case.model, flags + args.flags, deadline) as server:
-        error = check_answer(args, server, case, deadline)
-        if error >= TOLERANCE[setting.precision]:
-            raise Failure(f"wrong answer: error {error:.1e}")
-        log(f"{case} {setting}: error {error:.0e}")
-        for load in LOADS:
-            try:
-                result = apply_load(args, server, case, load, deadline)
-            except Failure as failure:
-                log(f"  {load.name}: {failure}")
-                records.append(about | {"load": load.name, "failure": str(failure)})
-                continue
-            latency, batch = result["latency_ms"], result.get("server", {}).get("batch_size", 0)
+class Benchmark:
+    """One model under one setting."""
+
+    def __init__(self, args: argparse.Namespace, case: Case, setting: Setting) -> None:
+        self.args, self.case, self.setting = args, case, setting
+        self.batch = replace(case, batch=args.batch)
+        self.flags = [f"--cache-dir={args.work / 'cache'}", *setting.flags(), *args.flags]
+        self.figures: dict[str, Any] = {"case": str(case), "setting": str(setting)}
+
+    def run(self) -> None:
+        args = self.args
+        profiles = self._profile()
+        empty = write_empty_model(args.work, self.case)
+        flags = ["--allow-client-shm=true", *self.flags]
+        with serve(args.bin, args.work / "models", empty, flags, args.deadline) as server:
+            client = Client(args, server, args.deadline)
+            self._load_and_weigh(client, profiles)
+            self._call_alone(client, empty, profiles[0]["engine_ms"])
+            self._saturate(client)
+
+    def _profile(self) -> list[Report]:
+        """The engine's own figures, for one item and for a batch."""
+        work = self.args.work
+        command = [self.args.bin / "inferd", "profile", self.case.onnx_file(work), "--json"]
+        for case in (self.case, self.batch):
+            for path in case.input_files(work):
+                shape = ",".join(map(str, np.load(path, mmap_mode="r").shape))
+                command.append(f"--shape={path.stem}:{shape}")
+        printed = run([*command, *self.flags], self.args.deadline)
+        return [json.loads(line) for line in printed.splitlines()]
+
+    def _load_and_weigh(self, client: Client, profiles: list[Report]) -> None:
+        """Counts from a server that holds the empty model, which leaves the driver's share out."""
+
+        def host_bytes() -> int:
+            pages = Path(f"/proc/{client.server.pid}/statm").read_text().split()[1]
+            return int(pages) * os.sysconf("SC_PAGE_SIZE")
+
+        host, device = host_bytes(), client.metric("inferd_device_memory_used_bytes")
+        client.call("load", self.case.model)
+        self.figures["host_bytes"] = {"empty": host, "loaded": (loaded := host_bytes())}
+        log(f"  host memory: {loaded / MB:.0f} MB, {(loaded - host) / MB:.0f} above an empty model")
+        for case, profile in zip((self.case, self.batch), profiles, strict=True):
+            error = client.check_answer(case, self.setting)
+            tensors = load_arrays(case.inputs_folder(self.args.work))
+            tensors += load_arrays(case.expected_folder(self.args.work))
+            staging, weights = sum(tensor.nbytes for tensor in tensors), profile["weight_bytes"]
+            used = client.metric("inferd_device_memory_used_bytes") - device
+            rest = used - weights - staging
+            self.figures[f"device_bytes, {case}"] = {"weights": weights, "activations": rest}
             log(
-                f"  {load.name:<22}{result['throughput']:8.0f}/s  p50 {latency['p50']:.3f} ms  "
-                f"p99 {latency['p99']:.3f} ms  batch {batch:.1f}  {result['errors']} errors"
+                f"  {case}: error {error:.0e}, engine {profile['engine_ms']:.3f} ms, "
+                f"weights {weights / MB:.1f} MB, pinned staging {staging / MB:.1f}, "
+                f"activations {rest / MB:.2f}"
             )
-            records.append(about | {"load": load.name, "error": error} | result)
-    return records
+
+    def _call_alone(self, client: Client, empty: str, engine_ms: float) -> None:
+        """An empty RPC is a call to the empty model, less the time that the server spent on it."""
+        for name, flag in LONE_LOADS.items():
+            latency = self._bench(client, name, self.case.model, flag)["latency_ms"]["p50"]
+            report = self._bench(client, f"{name}, empty", empty, flag)
+            inside = sum(ms for stage, ms in report["server"].items() if stage.endswith("_ms"))
+            rpc = report["latency_ms"]["p50"] - inside
+            extra = self.figures[f"{name}, extra_ms"] = latency - engine_ms - rpc
+            log(
+                f"  {name}: {latency:.3f} ms = engine {engine_ms:.3f} + RPC {rpc:.3f} + {extra:.3f}"
+            )
+
+    def _saturate(self, client: Client) -> None:
+        load = (self.case.model, f"--concurrency={self.args.callers}")
+        self._bench(client, "gRPC, saturated", *load)
+        self._bench(client, "gRPC, shared memory", *load, "--shared-memory")
+        self._bench(client, "HTTP, saturated", *load, over_http=True)
+
+    def _bench(
+        self, client: Client, name: str, model: str, *flags: str, over_http: bool = False
+    ) -> Report:
+        report = client.bench(model, *client.inputs(self.case), *flags, over_http=over_http)
+        self.figures[name] = report
+        log(f"  {name:<22}{describe(report)}")
+        return report
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python3 -m tests.bench.serving", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--duration", type=float, default=2, help="seconds of each load")
-    parser.add_argument("--callers", type=int, default=192, help="in a saturating load")
-    parser.add_argument("--out", type=Path, default=Path("build/bench"), help="gets serving.json")
+    add = parser.add_argument
+    add("--only", nargs="+", choices=CASES, default=["resnet50", "bert_pooled"])
+    add("--duration", type=float, default=2, help="seconds of each load")
+    add("--callers", type=int, default=192, help="in a saturating load")
+    add("--batch", type=int, default=32, help="the larger size at which memory is measured")
+    add("--out", type=Path, default=Path("build/bench"), help="gets serving.json")
     add_common_arguments(parser)
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
-    deadline = time.monotonic() + args.time_limit
+    args.deadline = time.monotonic() + args.time_limit
 
     cases = [CASES[name] for name in args.only]
     with ThreadPoolExecutor(args.jobs) as pool:
-        exports = {case: pool.submit(export, args.work, [case], deadline) for case in cases}
+        exports = {
+            case: pool.submit(
+                export, args.work, [case, replace(case, batch=args.batch)], args.deadline
+            )
+            for case in cases
+        }
     records = []
     for setting in args.settings or [Setting("fp16")]:
         for case in cases:
+            log(f"{case} {setting}")
+            benchmark = Benchmark(args, case, setting)
             try:
                 exports[case].result()
-                records += measure(args, case, setting, deadline)
+                benchmark.run()
             except Failure as failure:
-                log(f"{case} {setting}: {failure}")
-                records.append(
-                    {"case": str(case), "setting": str(setting), "failure": str(failure)}
-                )
+                log(f"  {failure}")
+                benchmark.figures["failure"] = str(failure)
+            records.append(benchmark.figures)
             (args.out / "serving.json").write_text(json.dumps(records))
-    return int(any(record.get("failure") or record["errors"] for record in records))
+    return int(any("failure" in record for record in records))
 
 
 if __name__ == "__main__":

@@ -53,6 +53,9 @@ def add_common_arguments(parser: argparse.ArgumentParser) -> None:
 class Server:
     grpc: str
     http: str
+    metrics: str
+    pid: int
+    log: Path
 
 
 def _free_ports(count: int) -> list[int]:
@@ -69,7 +72,6 @@ def serve(
 ) -> Iterator[Server]:
     """Serves one model of a repository on loopback. Yields once the model is ready."""
     grpc, http, metrics = _free_ports(3)
-    server = Server(f"127.0.0.1:{grpc}", f"http://127.0.0.1:{http}")
     command = [
         str(programs / "inferd"),
         f"--model-repository={repository}",
@@ -81,9 +83,11 @@ def serve(
         *flags,
     ]
     with (
-        tempfile.TemporaryFile("w+") as log,
+        tempfile.NamedTemporaryFile("w+") as log,
         subprocess.Popen(command, stdout=log, stderr=log) as process,
     ):
+        urls = [f"http://127.0.0.1:{port}" for port in (http, metrics)]
+        server = Server(f"127.0.0.1:{grpc}", *urls, process.pid, Path(log.name))
         try:
             while not _is_ready(programs, server, model, deadline):
                 if process.poll() is not None:

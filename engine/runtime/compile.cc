@@ -15,6 +15,7 @@
 #include "engine/kernels/link.h"
 #include "engine/runtime/binding.h"
 #include "engine/runtime/describe.h"
+#include "engine/runtime/launch_cache.h"
 #include "engine/runtime/parallel.h"
 
 namespace inferd {
@@ -28,6 +29,7 @@ struct Draft {
     const KernelSource* chain = nullptr;  // What runs in place of the launch's source.
   };
 
+  LaunchCache* launches = nullptr;
   Program* program = nullptr;
   Task* task = nullptr;
   bool at_load = false;
@@ -38,18 +40,18 @@ struct Draft {
   absl::StatusOr<const Launch*> LaunchFor(const Tiling& tiling) {
     const auto known = std::ranges::find(generated, tiling, &Generated::tiling);
     if (known != generated.end()) return &known->launch;
-    ABSL_ASSIGN_OR_RETURN(Launch launch, Generate(*task->step, tiling, program->options.target));
+    ABSL_ASSIGN_OR_RETURN(Launch launch, launches->Get(*task->step, tiling));
     return &generated.emplace_back(tiling, std::move(launch)).launch;
   }
 };
 
-std::vector<Draft> MakeDrafts(Program& outermost) {
+std::vector<Draft> MakeDrafts(Program& outermost, LaunchCache* launches) {
   std::vector<Draft> drafts;
   ForEachProgram(outermost, [&](Program& program) {
     for (Task& task : program.tasks) {
-      if (task.has_kernel()) drafts.push_back({&program, &task, false});
+      if (task.has_kernel()) drafts.push_back({launches, &program, &task, false});
     }
-    for (Task& task : program.load_tasks) drafts.push_back({&program, &task, true});
+    for (Task& task : program.load_tasks) drafts.push_back({launches, &program, &task, true});
   });
   return drafts;
 }
@@ -166,7 +168,8 @@ TaskKernel Install(Program& program, const Draft::Generated& generated,
 
 absl::Status CompileKernels(DeviceContext& context, const CompileOptions& options,
                             Program& program) {
-  std::vector<Draft> drafts = MakeDrafts(program);
+  LaunchCache launches(&program.options.target);
+  std::vector<Draft> drafts = MakeDrafts(program, &launches);
   ABSL_RETURN_IF_ERROR(ForEachDraft(drafts, [&](Draft& d) { return Propose(d, options); }));
 
   std::vector<std::shared_ptr<const Kernel>> winners;

@@ -5,39 +5,42 @@ import math
 import pickle
 import sys
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tritonclient.grpc as triton
-from numpy.typing import NDArray
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from tests.conformance.subjects import SUBJECTS, Subject
+from tests.conformance.subjects import SUBJECTS, Arrays, Reference, Subject
 from tests.zoo.accuracy import TOLERANCE, worst_error
 from tests.zoo.inferd import Setting, add_common_arguments, serve
-from tests.zoo.workers import Failure, call, log, time_left
-
-Arrays = dict[str, NDArray[Any]]
-Examples = list[tuple[Arrays, Arrays]]
-
-QUANTIZED_TOLERANCE = 5e-2
+from tests.zoo.workers import Failure, call, log, preload, time_left
 
 
 def repository(args: argparse.Namespace) -> Path:
     return Path(args.work, f"{args.weights}-{args.exporter}")
 
 
-def get_examples(args: argparse.Namespace, name: str, deadline: float) -> Examples:
+def get_reference(args: argparse.Namespace, name: str, deadline: float) -> Reference:
     """Puts the model in the repository, unless an earlier run did."""
     folder = repository(args) / name
-    saved = folder / "examples.pickle"
+    saved = folder / "reference.pickle"
     if not saved.exists():
         how = (folder / "1" / "model.onnx", args.weights == "trained", args.exporter == "dynamo")
-        examples = call(deadline, "tests.conformance.prepare.prepare", name, *how)
-        saved.write_bytes(pickle.dumps(examples))
-    return list(pickle.loads(saved.read_bytes()))
+        made = call(deadline, "tests.conformance.prepare.prepare", name, *how)
+        saved.write_bytes(pickle.dumps(made))
+        note = f"; onnxruntime differs from itself by {made.spread:.1e}" if made.spread else ""
+        log(f"{name:<18}exported{note}")
+    reference: Reference = pickle.loads(saved.read_bytes())
+    return reference
+
+
+def server_flags(args: argparse.Namespace, setting: Setting) -> list[str]:
+    return [f"--cache-dir={args.work / 'cache'}", "--tune-seconds=0", *setting.flags(), *args.flags]
 
 
 def infer(client: Any, name: str, inputs: Arrays, deadline: float) -> Any:
@@ -50,10 +53,12 @@ def infer(client: Any, name: str, inputs: Arrays, deadline: float) -> Any:
     return client.infer(name, tensors, client_timeout=time_left(deadline))
 
 
-def judge(subject: Subject, precision: str, reply: Any, expected: Arrays) -> tuple[bool, str]:
+def judge(
+    subject: Subject, precision: str, spread: float, reply: Any, expected: Arrays
+) -> tuple[bool, str]:
     actual = [reply.as_numpy(key) for key in expected]
     error = worst_error(actual, list(expected.values()))
-    if error < (QUANTIZED_TOLERANCE if subject.quantized else TOLERANCE[precision]):
+    if error < max(TOLERANCE[precision], 2 * spread):
         return True, f"{error:.0e}"
     if subject.discrete and precision != "fp32" and all(np.isfinite(a).all() for a in actual):
         return True, "finite only"
@@ -61,23 +66,58 @@ def judge(subject: Subject, precision: str, reply: Any, expected: Arrays) -> tup
 
 
 def check(
-    args: argparse.Namespace, name: str, setting: Setting, work: Future[Examples], deadline: float
+    args: argparse.Namespace, name: str, setting: Setting, deadline: float, work: Future[Reference]
 ) -> bool:
+    start = time.monotonic()
     verdicts: list[tuple[bool, str]] = []
-    flags = [f"--cache-dir={args.work / 'cache'}", "--tune-seconds=0", *setting.flags()]
     try:
-        examples = work.result()
+        reference = work.result()
+        time_left(deadline)
         with (
-            serve(args.bin, repository(args), name, flags + args.flags, deadline) as server,
+            serve(
+                args.bin, repository(args), name, server_flags(args, setting), deadline
+            ) as server,
             triton.InferenceServerClient(server.grpc) as client,
         ):
-            for inputs, expected in examples:
+            for inputs, expected in reference.examples:
                 reply = infer(client, name, inputs, deadline)
-                verdicts.append(judge(SUBJECTS[name], setting.precision, reply, expected))
+                verdicts.append(
+                    judge(SUBJECTS[name], setting.precision, reference.spread, reply, expected)
+                )
     except (Failure, InferenceServerException) as failure:
         verdicts.append((False, f"FAILED: {failure}"))
-    log(f"{name:<18}{setting!s:<14}" + "  ".join(text for _, text in verdicts))
+    errors = "  ".join(text for _, text in verdicts)
+    log(f"{name:<18}{setting!s:<14}{time.monotonic() - start:4.0f} s  {errors}")
     return all(passed for passed, _ in verdicts)
+
+
+def check_all(args: argparse.Namespace, names: list[str], settings: list[Setting]) -> list[bool]:
+    """Keeps `args.jobs` exports and servers going. A free place takes the earliest model's work."""
+    deadline = time.monotonic() + args.time_limit
+    exports: dict[str, Future[Reference]] = {}
+    checks: list[Future[bool]] = []
+    waiting: list[tuple[str, Callable[[Future[Reference]], bool] | None]] = []
+    for name in names:
+        waiting.append((name, None))
+        waiting += [(name, partial(check, args, name, each, deadline)) for each in settings]
+    with ThreadPoolExecutor(args.jobs) as pool:
+        while waiting:
+            running = [job for job in (*exports.values(), *checks) if not job.done()]
+            ready = [(name, work) for name, work in waiting if not work or _is_done(exports, name)]
+            if not ready or len(running) >= args.jobs:
+                wait(running, return_when=FIRST_COMPLETED)
+                continue
+            name, work = ready[0]
+            waiting.remove(ready[0])
+            if work:
+                checks.append(pool.submit(work, exports[name]))
+            else:
+                exports[name] = pool.submit(get_reference, args, name, deadline)
+    return [done.result() for done in checks]
+
+
+def _is_done(exports: dict[str, Future[Reference]], name: str) -> bool:
+    return name in exports and exports[name].done()
 
 
 def main() -> int:
@@ -96,7 +136,6 @@ def main() -> int:
     parser.add_argument("--exporter", choices=("torchscript", "dynamo"), default="torchscript")
     add_common_arguments(parser)
     args = parser.parse_args()
-    deadline = time.monotonic() + args.time_limit
     settings = args.settings or [
         Setting(p, b) for p in ("fp32", "fp16") for b in ("opencl", "vulkan")
     ]
@@ -105,15 +144,9 @@ def main() -> int:
     for name in skipped:
         log(f"{name:<18}skipped: it exists only as a download")
     names = [name for name in args.only if name not in skipped]
-    # Checks wait only for preparations, which the pool starts first.
-    with ThreadPoolExecutor(args.jobs) as pool:
-        examples = {name: pool.submit(get_examples, args, name, deadline) for name in names}
-        checks = [
-            pool.submit(check, args, name, setting, examples[name], deadline)
-            for setting in settings
-            for name in names
-        ]
-    passed = sum(done.result() for done in checks)
+    preload("tests.conformance.prepare")
+    checks = check_all(args, names, settings)
+    passed = sum(checks)
     failed = len(checks) - passed
     print(f"{passed} passed, {failed} failed, {len(skipped) * len(settings)} skipped")
     return int(failed > 0)

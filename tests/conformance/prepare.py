@@ -3,18 +3,15 @@
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
-from numpy.typing import NDArray
 from onnxruntime.quantization import quantize_dynamic
 
-from tests.conformance.subjects import SUBJECTS
+from tests.conformance.subjects import SUBJECTS, Arrays, Reference
+from tests.zoo.accuracy import worst_error
 from tests.zoo.catalog import MODELS
-
-Arrays = dict[str, NDArray[Any]]
 
 
 def write_model(name: str, path: Path, trained: bool, dynamo: bool) -> None:
@@ -44,16 +41,24 @@ def make_inputs(name: str, sizes: dict[str, int]) -> Arrays:
     return inputs
 
 
-def prepare(
-    name: str, path: Path, trained: bool, dynamo: bool
-) -> Iterator[list[tuple[Arrays, Arrays]]]:
-    """Yields the inputs and outputs at each of the subject's shapes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_model(name, path, trained, dynamo)
+def answer(path: Path, samples: list[Arrays], optimize: bool) -> list[Arrays]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 2
     options.log_severity_level = 3
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
+    return [dict(zip(names, session.run(names, x), strict=True)) for x in samples]
+
+
+def prepare(name: str, path: Path, trained: bool, dynamo: bool) -> Iterator[Reference]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_model(name, path, trained, dynamo)
     samples = [make_inputs(name, sizes) for sizes in SUBJECTS[name].shapes]
-    yield [(x, dict(zip(names, session.run(names, x), strict=True))) for x in samples]
+    answers = answer(path, samples, optimize=True)
+    spread = 0.0
+    if SUBJECTS[name].quantized:
+        for plain, optimized in zip(answer(path, samples, optimize=False), answers, strict=True):
+            spread = max(spread, worst_error(list(plain.values()), list(optimized.values())))
+    yield Reference(list(zip(samples, answers, strict=True)), spread)

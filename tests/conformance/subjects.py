@@ -1,7 +1,11 @@
 """The full-size models that must give onnxruntime's answers, and the shapes to try."""
 
 from dataclasses import dataclass
+from typing import Any
 
+from numpy.typing import NDArray
+
+Arrays = dict[str, NDArray[Any]]
 Shapes = tuple[dict[str, int], ...]
 
 
@@ -31,31 +35,42 @@ class Subject:
     discrete: bool = False
 
 
+@dataclass(frozen=True)
+class Reference:
+    """onnxruntime's answers."""
+
+    examples: list[tuple[Arrays, Arrays]]  # Inputs and outputs, at each of the subject's shapes.
+
+    # For a quantized subject, the most that they change when graph optimisation is turned off.
+    spread: float = 0
+
+
+# In the order of starting: the slowest to export and compile come first.
 SUBJECTS = {
-    "resnet18": Subject(BATCHES),
-    "resnet50": Subject(BATCHES),
-    "mobilenet_v2": Subject(BATCHES),
-    "googlenet": Subject(BATCHES),
-    "vit_b16": Subject(BATCHES),
-    "bert": Subject(TEXTS),
-    "minilm": Subject(TEXTS),
-    "minilm_xenova": Subject(TEXTS, ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), "minilm"),
-    "minilm_int8": Subject(TEXTS, model="minilm", quantized=True),
-    "convnext_t": Subject(IMAGES),
-    "efficientnet_b0": Subject(IMAGES),
-    "unet": Subject(IMAGES),
     "detr": Subject(IMAGES),
     "detector_nms": Subject(IMAGES, discrete=True),
-    "dinov2": Subject(_shapes("batch height width", (1, 224, 224), (3, 154, 252), (2, 322, 196))),
-    "roberta": Subject(TEXTS),
-    "gpt2_past": Subject(_shapes("batch length past", (1, 12, 0), (1, 1, 12), (3, 5, 61))),
-    "t5": Subject(_shapes("batch length target", (1, 9, 1), (3, 53, 7), (2, 128, 40))),
-    "whisper_encoder": Subject(_shapes("batch", (1,), (2,), (3,))),
-    "whisper_decoder": Subject(_shapes("batch target", (1, 1), (2, 4), (1, 37))),
-    "lstm": Subject(TEXTS),
+    "efficientnet_b0": Subject(IMAGES),
     "piper": Subject(
         _shapes("length", (11,), (37,), (90,)),
         ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
         discrete=True,
     ),
+    "whisper_encoder": Subject(_shapes("batch", (1,), (2,), (3,))),
+    "gpt2_past": Subject(_shapes("batch length past", (1, 12, 0), (1, 1, 12), (3, 5, 61))),
+    "t5": Subject(_shapes("batch length target", (1, 9, 1), (3, 53, 7), (2, 128, 40))),
+    "whisper_decoder": Subject(_shapes("batch target", (1, 1), (2, 4), (1, 37))),
+    "convnext_t": Subject(IMAGES),
+    "unet": Subject(IMAGES),
+    "dinov2": Subject(_shapes("batch height width", (1, 224, 224), (3, 154, 252), (2, 322, 196))),
+    "minilm_int8": Subject(TEXTS, model="minilm", quantized=True),
+    "roberta": Subject(TEXTS),
+    "lstm": Subject(TEXTS),
+    "googlenet": Subject(BATCHES),
+    "mobilenet_v2": Subject(BATCHES),
+    "resnet50": Subject(BATCHES),
+    "vit_b16": Subject(BATCHES),
+    "bert": Subject(TEXTS),
+    "resnet18": Subject(BATCHES),
+    "minilm": Subject(TEXTS),
+    "minilm_xenova": Subject(TEXTS, ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), "minilm"),
 }

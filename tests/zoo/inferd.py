@@ -1,18 +1,19 @@
 """Runs inferd from a build or an unpacked archive."""
 
 import argparse
+import re
 import shlex
-import socket
 import subprocess
 import tempfile
 import time
+import urllib.request
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from tests.zoo.accuracy import TOLERANCE
-from tests.zoo.workers import Failure, cores, run, time_left
+from tests.zoo.workers import Failure, cores, time_left
 
 
 @dataclass(frozen=True)
@@ -57,13 +58,28 @@ class Server:
     pid: int
     log: Path
 
+    def metric(self, name: str) -> float:
+        """The sum of a metric over its labels."""
+        lines = _fetch(f"{self.metrics}/metrics").splitlines()
+        return sum(float(line.rsplit(" ", 1)[1]) for line in lines if line.startswith(name + "{"))
 
-def _free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [held.getsockname()[1] for held in sockets]
+
+def _fetch(url: str) -> str:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(url, timeout=10) as response:
+        return str(response.read().decode())
+
+
+def _listening(pid: int, log: Path) -> Server | None:
+    """The addresses in a server's log, once it has printed them."""
+    output = log.read_text(errors="replace")
+    found = [
+        re.search(rf"{name} on ([\d.]+:\d+)\D", output) for name in ("gRPC", "HTTP", "metrics")
+    ]
+    addresses = [match[1] for match in found if match]
+    if len(addresses) < len(found):
+        return None
+    return Server(addresses[0], f"http://{addresses[1]}", f"http://{addresses[2]}", pid, log)
 
 
 @contextmanager
@@ -71,37 +87,33 @@ def serve(
     programs: Path, repository: Path, model: str, flags: Sequence[str], deadline: float
 ) -> Iterator[Server]:
     """Serves one model of a repository on loopback. Yields once the model is ready."""
-    grpc, http, metrics = _free_ports(3)
     command = [
         str(programs / "inferd"),
         f"--model-repository={repository}",
         "--model-control-mode=explicit",
         f"--load-model={model}",
-        f"--grpc-port={grpc}",
-        f"--http-port={http}",
-        f"--metrics-port={metrics}",
+        *(f"--{name}-port=0" for name in ("grpc", "http", "metrics")),
         *flags,
     ]
     with (
-        tempfile.NamedTemporaryFile("w+") as log,
+        tempfile.NamedTemporaryFile() as log,
         subprocess.Popen(command, stdout=log, stderr=log) as process,
     ):
-        urls = [f"http://127.0.0.1:{port}" for port in (http, metrics)]
-        server = Server(f"127.0.0.1:{grpc}", *urls, process.pid, Path(log.name))
         try:
-            while not _is_ready(programs, server, model, deadline):
+            path = Path(log.name)
+            while not ((server := _listening(process.pid, path)) and _is_ready(server, model)):
                 if process.poll() is not None:
-                    log.seek(0)
-                    raise Failure(f"exit status {process.returncode}: {log.read().strip()[-1500:]}")
-                time.sleep(min(0.3, time_left(deadline)))
+                    output = path.read_text(errors="replace").strip()
+                    raise Failure(f"exit status {process.returncode}: {output[-1500:]}")
+                time.sleep(min(0.2, time_left(deadline)))
             yield server
         finally:
             process.kill()
 
 
-def _is_ready(programs: Path, server: Server, model: str, deadline: float) -> bool:
+def _is_ready(server: Server, model: str) -> bool:
     try:
-        run([programs / "inferctl", "ready", model, "--url", server.grpc], deadline)
-    except Failure:
+        _fetch(f"{server.http}/v2/models/{model}/ready")
+    except OSError:
         return False
     return True

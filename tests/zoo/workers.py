@@ -12,6 +12,12 @@ from pathlib import Path
 from typing import Any
 
 _START = time.monotonic()
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+}
+_start_method = "spawn"  # CUDA does not survive a fork.
 
 
 class Failure(Exception):
@@ -46,9 +52,16 @@ def run(command: Sequence[str | Path], deadline: float) -> str:
     return done.stdout
 
 
+def preload(module: str) -> None:
+    """Imports a module once for all later workers, which then must not use CUDA."""
+    global _start_method
+    _start_method = "forkserver"
+    os.environ.update(_ENVIRONMENT)
+    multiprocessing.set_forkserver_preload([module])
+
+
 def _serve(pipe: Connection, function: str, arguments: tuple[Any, ...]) -> None:
-    os.environ.update(OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="1")
-    os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1")
+    os.environ.update(_ENVIRONMENT)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Exporters print whole graphs.
     module, name = function.rsplit(".", 1)
     try:
@@ -67,7 +80,7 @@ class Worker:
     """
 
     def __init__(self, function: str, *arguments: Any) -> None:
-        context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
+        context: Any = multiprocessing.get_context(_start_method)
         self._pipe, child = context.Pipe()
         self._process = context.Process(
             target=_serve, args=(child, function, arguments), daemon=True

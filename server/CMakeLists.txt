@@ -43,6 +43,7 @@ inferd_library(inferd_codecs
 
 inferd_library(inferd_daemon
   SOURCES
+    grpc/goaway.cc
     daemon.cc flags.cc grpc/grpc_server.cc grpc/infer_calls.cc http/http_server.cc listener_flags.cc
   DEPS inferd_codecs
   PRIVATE_DEPS

@@ -31,6 +31,7 @@ namespace inferd::server {
 namespace {
 
 constexpr int kWakeSignal = SIGUSR2;  // Tells the main thread that the models' health has changed.
+constexpr auto kTransitTime = std::chrono::milliseconds(500);  // For requests already on their way.
 constexpr auto kFlushTime = std::chrono::seconds(3);  // For the last replies to reach clients.
 constexpr auto kTeardownTime = std::chrono::seconds(2);
 
@@ -126,6 +127,11 @@ class Daemon {
     core_.WithdrawReadiness();
     if (grpc_) grpc_->SetServing(false);
     std::this_thread::sleep_for(delay);
+    // A proxy tries another server after a refused connection, but not after a refused request.
+    if (grpc_) grpc_->TurnAway();
+    if (http_) http_->TurnAway();
+    models_.Hurry();
+    std::this_thread::sleep_for(kTransitTime);
     core_.BeginShutdown();
     const bool drained = core_.AwaitAnswers(Clock::now() + patience);
     models_.RefuseWaiting(absl::UnavailableError("Server exiting"));

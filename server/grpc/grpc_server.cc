@@ -16,7 +16,9 @@
 
 #include "absl/status/status_macros.h"
 #include "proto/grpc_service.grpc.pb.h"
+#include "server/base/log.h"
 #include "server/core/control.h"
+#include "server/grpc/goaway.h"
 #include "server/grpc/infer_calls.h"
 
 namespace inferd::server {
@@ -169,6 +171,11 @@ class Server final : public GrpcServer {
   }
 
   int port() const override { return port_; }
+
+  void TurnAway() override {
+    if (SendGoaways(server_->c_server())) return;
+    Log(Severity::kWarning, "with gRPC ", grpc::Version(), ", calls that arrive now may fail");
+  }
 
   void SetServing(bool serving) override {
     grpc::HealthCheckServiceInterface& health = *server_->GetHealthCheckService();

@@ -38,6 +38,9 @@ class GrpcServer {
   // What grpc.health.v1 reports. At first it is false.
   virtual void SetServing(bool serving) = 0;
 
+  // Takes no more connections, and asks clients to leave theirs. Calls that still come are served.
+  virtual void TurnAway() = 0;
+
   // Takes no more calls, and cancels those still open at `deadline`. The core must have answered
   // every request. It must be called before the server is destroyed.
   virtual void Stop(Clock::time_point deadline) = 0;

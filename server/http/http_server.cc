@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <boost/asio/dispatch.hpp>
+#include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/ssl.hpp>
@@ -285,8 +286,16 @@ class Server final : public HttpServer {
 
   int port() const override { return port_; }
 
-  void Stop(Clock::time_point deadline) override {
+  void TurnAway() override {
     shared_.stopping = true;
+    asio::dispatch(acceptor_.get_executor(), [this] {
+      ErrorCode ignored;
+      acceptor_.close(ignored);
+    });
+  }
+
+  void Stop(Clock::time_point deadline) override {
+    TurnAway();
     while (shared_.unsent_responses > 0 && Clock::now() < deadline) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
@@ -335,7 +344,9 @@ class Server final : public HttpServer {
   }
 
   void Accept() {
+    if (!acceptor_.is_open()) return;
     acceptor_.async_accept(asio::make_strand(io_), [this](ErrorCode error, Socket socket) {
+      if (error == asio::error::operation_aborted) return;
       if (error) {  // Out of file descriptors, most likely. Trying at once would only spin.
         Log(Severity::kWarning, "cannot accept a connection: ", error.message());
         pause_.expires_after(std::chrono::milliseconds(200));
@@ -364,8 +375,10 @@ class Server final : public HttpServer {
   Shared shared_;
   std::optional<asio::ssl::context> tls_;
   asio::io_context io_;
-  tcp::acceptor acceptor_{io_};
-  asio::steady_timer pause_{io_};
+  // A connection that waits for its response gives the threads nothing else to stay for.
+  asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
+  tcp::acceptor acceptor_{asio::make_strand(io_)};
+  asio::steady_timer pause_{acceptor_.get_executor()};
   std::vector<std::thread> threads_;
   int port_ = 0;
 };

@@ -40,6 +40,9 @@ class HttpServer {
 
   virtual int port() const = 0;
 
+  // Takes no more connections, and closes each of the others after its next response.
+  virtual void TurnAway() = 0;
+
   // Waits until `deadline` for the responses under way to be sent, and then stops its threads.
   virtual void Stop(Clock::time_point deadline) = 0;
 };

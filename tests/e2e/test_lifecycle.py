@@ -118,18 +118,21 @@ def test_50_models_rotate_through_a_budget_for_5(repository, serve):
         infer(client, "huge", {"index": np.array([[7]])})
 
 
-def test_500_loads_give_back_all_device_memory(repository, serve):
+def test_500_loads_give_back_their_memory(repository, serve):
     models.write(repository, "good", models.table(0, rows=64))
     models.write(repository, "bad", models.table(0, rows=64), 'input { name: "other" }')
     server = serve("--model-control-mode=explicit")
     client = server.grpc()
     idle = server.metric("inferd_device_memory_used_bytes")
+    resident = []
     for _ in range(250):
         client.load_model("good")
         client.unload_model("good")
         with pytest.raises(InferenceServerException, match="no input 'other'"):
             client.load_model("bad")
+        resident.append(server.resident_bytes())
     assert server.metric("inferd_device_memory_used_bytes") == idle
+    assert min(resident[-25:]) - min(resident[25:50]) < 8 << 20
 
 
 def test_two_devices(repository, serve):
@@ -171,6 +174,26 @@ def test_sigterm_answers_what_was_accepted(repository, serve):
     assert [answer.result() for answer in over_grpc] == [1] * 4
     assert [answer.result()[0] for answer in over_http] == [200] * 4
     assert server.process.wait(PATIENCE) == 0
+
+
+def test_sigterm_turns_callers_away_without_refusing_a_request(repository, serve):
+    """A proxy tries another server after a failure to connect, and after no other."""
+    models.write(repository, "shift", models.shift(1))
+    server = serve()
+    client = server.grpc()
+
+    def call_until_failure():
+        with pytest.raises(InferenceServerException, match="failed to connect"):
+            eventually(lambda: not all(amount(client) for _ in range(1000)))
+
+    with ThreadPoolExecutor(8) as callers:
+        running = [callers.submit(call_until_failure) for _ in range(8)]
+        eventually(lambda: server.metric("nv_inference_request_success") > 100)
+        server.process.send_signal(signal.SIGTERM)
+    for caller in running:
+        caller.result()
+    assert server.process.wait(PATIENCE) == 0
+    assert "calls that arrive now may fail" not in server.log
 
 
 def test_sigterm_can_turn_readiness_off_first(repository, serve):

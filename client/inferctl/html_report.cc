@@ -149,7 +149,7 @@ std::string LatencyChart(const Report& report) {
 }
 
 std::string BreakdownChart(const Report& report) {
-  const std::vector<std::string_view> series = {"queue", "copies to and from the device", "compute",
+  const std::vector<std::string_view> series = {"queue", "inputs and outputs", "compute",
                                                 "network and the rest"};
   const auto parts = [](const Level& level) {
     const ServerFigures server = level.server.value_or(ServerFigures());

@@ -178,9 +178,13 @@ absl::Status ReadLabels(const ModelFolder& folder, const std::filesystem::path& 
     ABSL_ASSIGN_OR_RETURN(const std::filesystem::path file, folder.Resolve(name, model_file),
                           _.SetPrepend() << "config: label_filename: ");
     ABSL_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(file));
+    Port& output = interface.outputs[i];
     for (const std::string_view line : absl::StrSplit(text, '\n')) {
-      interface.outputs[i].labels.emplace_back(absl::StripAsciiWhitespace(line));
+      output.labels.emplace_back(absl::StripAsciiWhitespace(line));
     }
+    // A blank line is a class with no name, as in Triton, unless the others name every class.
+    const int64_t named = std::ssize(output.labels) - std::ranges::count(output.labels, "");
+    if (named == FixedElements(output.dims)) std::erase(output.labels, "");
   }
   return absl::OkStatus();
 }

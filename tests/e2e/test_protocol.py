@@ -31,7 +31,7 @@ def server(cache, tmp_path_factory):
     repository = tmp_path_factory.mktemp("models")
     labels = 'output { name: "y" label_filename: "labels.txt" }'
     models.write(repository, "shift", models.shift(1), labels)
-    (repository / "shift/labels.txt").write_text("a\nb\nc\nd\n")
+    (repository / "shift/labels.txt").write_text("\na\nb\n\nc\nd\n")
     models.write(repository, "echo", models.echo(TYPES))
     with Server(repository, "--allow-client-shm=true", cache=cache) as running:
         yield running.await_ready()

@@ -71,8 +71,9 @@ class Daemon {
         models_(std::move(repository), std::move(hosts), options_.models),
         core_(&models_, options_.core) {}
 
-  // Listens before it loads, so that liveness answers meanwhile.
+  // Listens while it loads, so that liveness answers. The first request finds its load under way.
   absl::Status Start() {
+    ABSL_RETURN_IF_ERROR(models_.Start());
     if (const auto& http = options_.http) {
       ABSL_ASSIGN_OR_RETURN(http_,
                             HttpServer::Start(*http, [this](HttpRequest request, Respond respond) {
@@ -92,7 +93,7 @@ class Daemon {
     if (http_) Log(Severity::kInfo, "HTTP on ", options_.http->address, ":", http_->port());
     if (metrics_)
       Log(Severity::kInfo, "metrics on ", options_.metrics->address, ":", metrics_->port());
-    return models_.Start();
+    return absl::OkStatus();
   }
 
   // Returns on a signal to stop, or a failure.

@@ -72,6 +72,7 @@ absl::Status ModelCache::Start() {
   startup_loads_ = static_cast<int>(names.size());
   for (const std::string& name : names) {
     Entry& entry = EntryFor(name);
+    entry.starting = true;
     entry.required = options_.mode != ControlMode::kOnDemand;
     Enqueue(entry, {.done = [this](const absl::Status& status) {
               MutexLock done_lock(mutex_);
@@ -122,13 +123,21 @@ absl::StatusOr<ModelCache::Handle> ModelCache::Lookup(Entry& entry,
 void ModelCache::Acquire(std::string_view name, std::optional<int64_t> version,
                          Clock::time_point give_up, Acquired acquired) {
   const bool on_demand = options_.mode == ControlMode::kOnDemand;
+  const auto not_found = [&] {
+    return absl::NotFoundError(Unknown(name, std::nullopt, "is not found"));
+  };
   // Empty if the model must be loaded, and then `waits` says whether that has been arranged.
   const auto look = [&](bool waits) -> std::optional<absl::StatusOr<Handle>> {
     MutexLock lock(mutex_);
     const auto found = entries_.find(name);
     const bool resident = found != entries_.end() && !found->second.residents.empty();
+    // A proxy sends a restarted server requests as soon as it listens, and retries no refusal.
+    const bool starting = found != entries_.end() && found->second.starting;
     if (resident) ++counters_.hits;
-    if (resident || (!on_demand && found != entries_.end())) return Lookup(found->second, version);
+    if (resident || (!on_demand && !starting && found != entries_.end())) {
+      return Lookup(found->second, version);
+    }
+    if (!on_demand && !starting) return not_found();
     if (!waits) return std::nullopt;
     if (stopping_ || !fatal_.ok()) return absl::UnavailableError("Server exiting");
     Entry& entry = EntryFor(name);
@@ -136,7 +145,7 @@ void ModelCache::Acquire(std::string_view name, std::optional<int64_t> version,
       return absl::UnavailableError("Exceeds maximum queue size");
     }
     ++counters_.misses;
-    if (entry.waiters.empty()) Enqueue(entry, {.kind = Operation::kDemand});
+    if (entry.waiters.empty() && !starting) Enqueue(entry, {.kind = Operation::kDemand});
     entry.waiters.push_back({version, give_up, std::move(acquired)});
     if (give_up < next_give_up_) {
       next_give_up_ = give_up;
@@ -145,9 +154,7 @@ void ModelCache::Acquire(std::string_view name, std::optional<int64_t> version,
     return std::nullopt;
   };
   if (auto result = look(/*waits=*/false)) return acquired(*std::move(result));
-  if (!on_demand || !repository_.Has(name)) {
-    return acquired(absl::NotFoundError(Unknown(name, std::nullopt, "is not found")));
-  }
+  if (!repository_.Has(name)) return acquired(not_found());
   if (auto result = look(/*waits=*/true)) acquired(*std::move(result));
 }
 

@@ -116,8 +116,9 @@ class ModelCache {
   // Begins the first loads, and returns at once.
   absl::Status Start();
 
-  // With no version, the highest. `acquired` runs during the call, unless the model must be loaded
-  // first. Then it runs on another thread, with Unavailable if `give_up` comes first.
+  // With no version, the highest. `acquired` runs during the call, unless the model is loaded on
+  // demand or Start() is still loading it. Then it runs on another thread, with Unavailable if
+  // `give_up` comes first.
   void Acquire(std::string_view name, std::optional<int64_t> version, Clock::time_point give_up,
                Acquired acquired);
 
@@ -176,14 +177,15 @@ class ModelCache {
     std::vector<Waiter> waiters;
     std::map<int64_t, std::shared_ptr<Statistics>> statistics;
 
+    // Of the files at the last load that would end alike again.
+    std::optional<uint64_t> fingerprint;
     std::optional<std::string> config;  // From the last load request that succeeded.
-    std::optional<uint64_t>
-        fingerprint;                    // Of the files at the last load that would end alike again.
     absl::Status error;                 // Of the last load.
     std::set<int64_t> served_versions;  // Of the last load that succeeded.
     int64_t footprint = 0;              // On one device, after that load.
     std::string_view absence = "unloaded";
     bool required = false;  // Whether strict readiness needs it.
+    bool starting = false;  // Its load at the server's start has not ended.
     bool removed = false;
   };
 

@@ -180,6 +180,7 @@ absl::Status ModelCache::Conclude(Entry& entry, absl::StatusOr<Residents> loaded
   {
     MutexLock lock(mutex_);
     entry.error = complaint;
+    entry.starting = false;
     if (loaded.ok()) {
       replaced = Withdraw(entry);
       entry.residents = *std::move(loaded);

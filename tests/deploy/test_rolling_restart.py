@@ -45,14 +45,15 @@ def await_traffic(replicas):
 @pytest.mark.parametrize("protocol", PASSING)
 def test_no_request_fails(protocol, replica, tmp_path):
     nginx, config, (port, *ports) = tool("nginx"), tmp_path / "nginx.conf", free_ports(4)
-    servers = " ".join(f"server 127.0.0.1:{each} fail_timeout=1s;" for each in ports)
+    # nginx then keeps trying a replica that is down, and reaches it the moment that it listens.
+    servers = " ".join(f"server 127.0.0.1:{each} max_fails=0;" for each in ports)
     config.write_text(
         NGINX.substitute(folder=tmp_path, port=port, servers=servers, passing=PASSING[protocol])
     )
     replicas = [replica(f"--{protocol}-port={each}") for each in ports]
     load = [f"--url={protocol}://127.0.0.1:{port}", "--concurrency=16", "--connections=1"]
     load += ["--duration=600", "--warmup=0", "--json"]
-    with running(nginx, "-c", config, "-e", "stderr", stop=signal.SIGTERM) as proxy:
+    with running(nginx, "-c", config, "-e", tmp_path / "nginx.log", stop=signal.SIGTERM) as proxy:
         eventually(lambda: listens(port) or proxy.poll() is not None)
         assert proxy.poll() is None
         with running(INFERCTL, "bench", "shapes", *load, stdout=subprocess.PIPE) as bench:

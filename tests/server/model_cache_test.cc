@@ -6,6 +6,7 @@
 #include <atomic>
 #include <chrono>
 #include <filesystem>
+#include <future>
 #include <thread>
 
 #include "server/base/log.h"
@@ -58,6 +59,21 @@ TEST_F(ModelCacheTest, ABrokenModelLeavesTheOthersServing) {
   options_.strict_readiness = false;
   Start().IgnoreError();
   EXPECT_TRUE(cache_->health().ready);
+}
+
+TEST_F(ModelCacheTest, RequestsWaitForTheFirstLoads) {
+  AddModel("good", "independent 2 0");
+  AddModel("bad", "");
+  host_->load_gate.Close();
+  auto started = std::async(std::launch::async, [&] { return Start(); });
+  host_->load_gate.AwaitArrivals(2);
+  auto good = Send(Request("good"));
+  auto bad = Send(Request("bad"));
+  EXPECT_ERROR(Ask("other"), kNotFound, "'other' is not found");
+  host_->load_gate.Open();
+  EXPECT_THAT(good.get().value().values, ElementsAre(2));
+  EXPECT_ERROR(bad.get(), kInvalidArgument, "truncated");
+  EXPECT_ERROR(started.get(), kInvalidArgument, "truncated");
 }
 
 TEST_F(ModelCacheTest, NamesCannotLeaveTheRepository) {

@@ -1,6 +1,7 @@
 #include "engine/runtime/memory_plan.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
@@ -47,6 +48,7 @@ absl::StatusOr<Layout> PlanMemory(std::span<const Block> blocks, int64_t max_buf
   layout.offsets.resize(blocks.size());
   layout.chunk_bytes = Aligned(max_buffer_bytes + 1) - Aligned(1);
   std::vector<int> transient;
+  std::vector<int> lasting;
   for (int i = 0; i < std::ssize(blocks); ++i) {
     const int64_t bytes = Aligned(blocks[i].bytes);
     if (bytes > layout.chunk_bytes) return CheckFitsBuffer(bytes, max_buffer_bytes);
@@ -55,13 +57,26 @@ absl::StatusOr<Layout> PlanMemory(std::span<const Block> blocks, int64_t max_buf
       transient.push_back(i);
       continue;
     }
+    lasting.push_back(i);
     layout.offsets[i] = WithinChunk(layout.bytes, bytes, layout.chunk_bytes);
     layout.bytes = layout.offsets[i] + bytes;
   }
   if (transient.empty()) return layout;
 
+  // For each moment at which a lasting block starts, where those that have started end.
+  struct End {
+    int moment;
+    int64_t offset;
+  };
+  const auto end_of = [&](int i) { return layout.offsets[i] + Aligned(blocks[i].bytes); };
+  std::ranges::sort(lasting, {}, [&](int i) { return blocks[i].first; });
+  std::vector<End> lasting_end;
+  for (int64_t end = 0; const int i : lasting) {
+    end = std::max(end, end_of(i));
+    lasting_end.push_back({blocks[i].first, end});
+  }
+
   // Largest first, each at the lowest offset that is free throughout its life.
-  const int64_t base = layout.bytes;
   const std::vector<Indices> neighbours = FindNeighbours(blocks, transient);
   std::ranges::stable_sort(transient, {}, [&](int i) { return -blocks[i].bytes; });
   std::vector<bool> placed(blocks.size());
@@ -69,12 +84,14 @@ absl::StatusOr<Layout> PlanMemory(std::span<const Block> blocks, int64_t max_buf
   for (const int i : transient) {
     taken.clear();
     for (const int j : neighbours[i]) {
-      if (!placed[j]) continue;
-      taken.emplace_back(layout.offsets[j], layout.offsets[j] + Aligned(blocks[j].bytes));
+      if (placed[j]) taken.emplace_back(layout.offsets[j], end_of(j));
     }
+    // An output's room is free until it is written.
+    const auto born = std::ranges::upper_bound(lasting_end, blocks[i].last, {}, &End::moment);
+    if (born != lasting_end.begin()) taken.emplace_back(0, std::prev(born)->offset);
     std::ranges::sort(taken);
     const int64_t bytes = Aligned(blocks[i].bytes);
-    int64_t offset = WithinChunk(base, bytes, layout.chunk_bytes);
+    int64_t offset = 0;
     for (const auto& [begin, end] : taken) {
       if (offset + bytes <= begin) break;
       offset = WithinChunk(std::max(offset, end), bytes, layout.chunk_bytes);

@@ -63,6 +63,12 @@ TEST(MemoryPlanTest, LastingBlocksComeFirstAndInOrder) {
   EXPECT_THAT(layout.offsets, testing::ElementsAre(1024, 0, 256, 0, 768));
 }
 
+TEST(MemoryPlanTest, AnOutputsRoomServesUntilItIsWritten) {
+  const std::vector<Block> blocks = {{256}, {4096, 2}, {4096, 0, 1}, {512, 1, 2}};
+  ASSERT_OK_AND_ASSIGN(const Layout layout, PlanMemory(blocks, kNoLimit));
+  EXPECT_THAT(layout.offsets, testing::ElementsAre(0, 256, 256, 4352));
+}
+
 TEST(MemoryPlanTest, RefusesABlockLargerThanABuffer) {
   const std::vector<Block> blocks = {{4097}};
   EXPECT_ERROR(PlanMemory(blocks, 4096), kResourceExhausted, "limit of 4096");

@@ -1,5 +1,6 @@
 #include "engine/runtime/compiled_model.h"
 
+#include <algorithm>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -11,6 +12,7 @@
 #include "absl/time/clock.h"
 #include "engine/onnx/onnx_model.h"
 #include "engine/runtime/context.h"
+#include "engine/runtime/underflow.h"
 
 namespace inferd {
 namespace {
@@ -57,7 +59,9 @@ absl::StatusOr<std::vector<Tensor>> CompiledSession::Run(absl::Time deadline) {
   const absl::Duration patience = deadline - absl::Now();
   std::shared_ptr<const Variant> variant = staged_;
   std::vector<int64_t> reads;
-  bool without_fp16 = SkipsFp16(*variant);
+  bool without_fp16 =
+      SkipsFp16(*variant) ||
+      (variant->program->options.fp16 && std::ranges::any_of(executor_->inputs(), UnderflowsFp16));
 
   // Each attempt normally gets further than the last. It may not where two programs round a value
   // that decides a size differently.

@@ -1,5 +1,6 @@
 #include "engine/runtime/model.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
@@ -258,6 +259,24 @@ TEST_F(ModelTest, AnOverflowOfFp16RunsAgainInFp32) {
   const int submissions = device_->submissions();
   ExpectRight(*session, overflowing);
   EXPECT_EQ(device_->submissions(), submissions + 1);
+}
+
+TEST_F(ModelTest, ARowTooSmallForFp16RunsInFp32) {
+  Write(kTwoProducts);
+  ASSERT_OK_AND_ASSIGN(const auto model, Load({.precision = Precision::kFp16}));
+  ASSERT_OK_AND_ASSIGN(const auto session, model->NewSession());
+  const Tensor w = RandomFloats({32, 32});
+  const auto second_row = [&](double scale) {
+    std::vector<double> x = Values(RandomFloats({2, 32}));
+    for (size_t i = 32; i < x.size(); ++i) x[i] *= scale;
+    const auto outputs = Infer(*session, {Tensor::FromDoubles(DType::kF32, {2, 32}, x), w});
+    const std::vector<double> y = Values(outputs.value()[0]);
+    return std::vector(y.begin() + std::ssize(y) / 2, y.end());
+  };
+  const std::vector<double> usual = second_row(1);
+  const std::vector<double> tiny = second_row(1e-9);
+  const double peak = std::ranges::max(usual);
+  for (size_t i = 0; i < usual.size(); ++i) EXPECT_NEAR(tiny[i] * 1e9, usual[i], 1e-2 * peak);
 }
 
 TEST_F(ModelTest, WeightsBeyondFp16KeepTheModelRight) {

@@ -4,9 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
 #include "engine/graph/builder.h"
 #include "engine/graph/builder_state.h"
 #include "engine/graph/expr.h"
@@ -92,6 +95,104 @@ bool IsOverInputSizes(const Expr& e) {
   });
 }
 
+bool FitsIndex(Value x, const Index& index, const std::vector<Value>& indices) {
+  const auto is_index = [](Value v) { return v->dtype == DType::kI32 || v->dtype == DType::kI64; };
+  return index.size() == x->shape.size() && std::ranges::all_of(indices, is_index) &&
+         std::ranges::count(index, std::optional<Expr>()) == std::ssize(indices);
+}
+
+// Fails if, at the example's sizes, the last of `indices` is known to lie past an axis of `size`.
+// The guard that this leaves tells a search for sizes what would fit.
+void RefuseOverrun(GraphBuilder& builder, Value indices, const Expr& size) {
+  Sizes& sizes = builder.sizes();
+  const std::optional<Expr> position = AsExpression(indices);
+  if (!position || !IsOverInputSizes(indices->size())) return;
+  Shape corner = indices->shape;
+  for (Expr& extent : corner) extent = extent - 1;
+  const Expr last = position->At(corner);
+  if (!IsOverInputSizes(last - size) || sizes.Example(indices->size()) == 0 ||
+      sizes.Example(last) < sizes.Example(size)) {
+    return;
+  }
+  sizes.Equal(last + 1, size);
+  builder.Fail(absl::InvalidArgumentError(absl::StrCat(
+      "index ", sizes.Example(last), " is out of range for a size of ", sizes.Example(size))));
+}
+
+// ResolveIndices(), with guards for what is in range only at some sizes of the inputs.
+void ResolveWithGuards(GraphBuilder& builder, const Shape& source, Index& index,
+                       std::vector<Value>& indices) {
+  Sizes& sizes = builder.sizes();
+  ResolveIndices(source, index, indices, [&](const Expr& e) {
+    if (IsNonNegative(e)) return true;
+    const std::optional<Expr> least = LowerBound(e);
+    return least && IsOverInputSizes(*least) && sizes.Example(*least) >= 0 &&
+           !sizes.Less(*least, 0);
+  });
+  for (size_t axis = 0, next = 0; axis < index.size(); ++axis) {
+    if (!index[axis]) RefuseOverrun(builder, indices[next++], source[axis]);
+  }
+}
+
+// The most that any element of `x` can be, if none can be negative. It follows the spellings of
+// ArgMax and TopK.
+std::optional<Expr> LargestPosition(Value x, int depth = 8) {
+  if (depth == 0) return std::nullopt;
+  if (const std::optional<Expr> value = AsExpression(x)) {
+    return IsNonNegative(*value) ? UpperBound(*value) : std::nullopt;
+  }
+  if (x->Is<op::ArgSort>()) return x->shape.back() - 1;
+  if (x->Is(Fn::kSelect)) {
+    const std::optional<Expr> a = LargestPosition(x->inputs[1], depth - 1);
+    const std::optional<Expr> b = a ? LargestPosition(x->inputs[2], depth - 1) : std::nullopt;
+    return b ? std::optional(Max(*a, *b)) : std::nullopt;
+  }
+  bool picks = x->Is<op::View>() && x->inputs.size() == 1;
+  picks |= x->Is(Fn::kCast) && x->dtype == DType::kI64 && x->inputs[0]->dtype == DType::kI32;
+  if (const auto* reduce = x->As<op::Reduce>()) {
+    const Expr length = Product(std::span(x->inputs[0]->shape).last(reduce->axes));
+    picks = (reduce->fn == Fn::kMin || reduce->fn == Fn::kMax) && IsNonNegative(length - 1);
+  }
+  return picks ? LargestPosition(x->inputs[0], depth - 1) : std::nullopt;
+}
+
+// `indices` as an expression over its coordinates plus a tensor of its shape.
+std::optional<std::pair<Expr, Value>> AsSum(GraphBuilder& builder, Value indices, int depth = 4) {
+  if (const auto* view = indices->As<op::View>(); view != nullptr && view->conditions.empty()) {
+    const auto sum = depth > 0 ? AsSum(builder, indices->inputs[0], depth - 1) : std::nullopt;
+    if (!sum) return std::nullopt;
+    return std::pair(sum->first.At(view->index),
+                     builder.Add(*view, {sum->second}, indices->dtype, indices->shape));
+  }
+  for (int side = 0; side < 2 && indices->Is(Fn::kAdd); ++side) {
+    if (const std::optional<Expr> start = AsExpression(indices->inputs[side])) {
+      return std::pair(*start, indices->inputs[1 - side]);
+    }
+  }
+  return std::nullopt;
+}
+
+// Exporters write x[rows, columns] as a gather from the flattened x, at rows * width + columns.
+// Where no column can leave its row, this gives x its two axes back, and leaves the columns as
+// indices.
+void UnflattenAxis(GraphBuilder& builder, Value& x, Index& index, std::vector<Value>& indices) {
+  const auto sum = AsExpression(indices[0]) ? std::nullopt : AsSum(builder, indices[0]);
+  if (!sum || !sum->first.HasVariables()) return;
+  const auto& [start, columns] = *sum;
+  const std::optional<Expr> last = LargestPosition(columns);
+  if (!last || !IsNonNegative(*last)) return;
+  const auto axis = std::ranges::find(index, std::optional<Expr>()) - index.begin();
+  const std::optional<Expr> row = ExactDiv(start, *last + 1);
+  const std::optional<Expr> rows = ExactDiv(x->shape[axis], *last + 1);
+  if (!row || !rows || !IsNonNegative(*row) || !IsNonNegative(*rows - 1 - *row)) return;
+  Shape shape = x->shape;
+  shape[axis] = *last + 1;
+  shape.insert(shape.begin() + axis, *rows);
+  x = builder.Reshape(x, std::move(shape));
+  index.insert(index.begin() + axis, row);
+  indices = {columns};
+}
+
 }  // namespace
 
 Value GraphBuilder::State::SimplifyGather(const Node& node) {
@@ -116,15 +217,9 @@ Value GraphBuilder::State::SimplifyGather(const Node& node) {
 Value GraphBuilder::Gather(Value x, Shape shape, Index index, std::vector<Value> indices) {
   state_->RequireSizes(shape);
   for (Value& given : indices) given = Broadcast(given, shape);
-  const auto is_index = [](Value v) { return v->dtype == DType::kI32 || v->dtype == DType::kI64; };
-  if (status().ok() && index.size() == x->shape.size() && std::ranges::all_of(indices, is_index) &&
-      std::ranges::count(index, std::optional<Expr>()) == std::ssize(indices)) {
-    ResolveIndices(x->shape, index, indices, [&](const Expr& e) {
-      if (IsNonNegative(e)) return true;
-      const std::optional<Expr> least = LowerBound(e);
-      return least && IsOverInputSizes(*least) && sizes().Example(*least) >= 0 &&
-             !sizes().Less(*least, 0);
-    });
+  if (status().ok() && FitsIndex(x, index, indices)) {
+    if (indices.size() == 1) UnflattenAxis(*this, x, index, indices);
+    ResolveWithGuards(*this, x->shape, index, indices);
   }
   indices.insert(indices.begin(), x);
   return Add(op::Gather{std::move(index)}, std::move(indices), x->dtype, std::move(shape));
@@ -132,9 +227,12 @@ Value GraphBuilder::Gather(Value x, Shape shape, Index index, std::vector<Value>
 
 Value GraphBuilder::Scatter(Value x, Value updates, Index index, std::vector<Value> indices,
                             std::optional<Fn> combine) {
-  std::vector<Value> inputs = {x, updates};
-  for (const Value given : indices) inputs.push_back(Broadcast(given, updates->shape));
-  return Add(op::Scatter{std::move(index), combine}, std::move(inputs), x->dtype, x->shape);
+  for (Value& given : indices) given = Broadcast(given, updates->shape);
+  if (status().ok() && FitsIndex(x, index, indices)) {
+    ResolveWithGuards(*this, x->shape, index, indices);
+  }
+  indices.insert(indices.begin(), {x, updates});
+  return Add(op::Scatter{std::move(index), combine}, std::move(indices), x->dtype, x->shape);
 }
 
 }  // namespace inferd

@@ -90,6 +90,23 @@ Value NarrowToPart(Node& node) {
   return nullptr;
 }
 
+// A few of the sizes in a shape as a list of their own, which then does not depend on the others.
+Value PickSizes(const Node& node, GraphBuilder& builder) {
+  constexpr int64_t kMostSizes = 8;
+  const Value source = node.inputs[0];
+  if (node.dtype != DType::kI64 || !source->Is<op::Concat>() || node.rank() != 1) return nullptr;
+  const int64_t count = node.shape[0].AsConstant().value_or(0);
+  const int64_t available = source->size().AsConstant().value_or(0);
+  if (count < 2 || count >= available || available > kMostSizes) return nullptr;
+  std::vector<Value> parts;
+  for (int64_t i = 0; i < count; ++i) {
+    op::View one = *node.As<op::View>();
+    for (Expr& e : one.index) e = e.At({{i}});
+    parts.push_back(builder.Add(std::move(one), {source}, node.dtype, {1}));
+  }
+  return builder.Concat(std::move(parts), 0);
+}
+
 // Drops the conditions that always hold or repeat. False if one never holds.
 bool PruneConditions(std::vector<Expr>& conditions) {
   std::vector<Expr> kept;
@@ -131,6 +148,7 @@ Value GraphBuilder::State::SimplifyView(Node& node) {
   if (!view.conditions.empty()) return nullptr;
   node.inputs.resize(1);
 
+  if (const Value picked = PickSizes(node, builder)) return picked;
   if (const auto* iota = source->As<op::Iota>()) {
     Expr value = iota->value.At(view.index);
     if (value.complexity() > kMaxIndexComplexity) return nullptr;

@@ -244,13 +244,18 @@ class Proof {
             [&](int id) { return id == rows.axis ? std::optional(coord) : std::nullopt; });
       };
       if (!all([&](const Expr& e) { return IsBlind(at_row(e)); })) continue;
-      if (source.stride) {
-        const std::vector<Expr> digits = Unflatten(at_row(*position), source_factors);
-        if (!IsBlind(digits[0]) || digits[1] != row || !IsBlind(digits[2])) continue;
-      }
+      if (source.stride && !StaysInRow(at_row(*position), row, source_factors)) continue;
       return {.axis = rows.axis, .stride = stride};
     }
     return source.stride ? Lost(node) : Mixes(node, kCounts);
+  }
+
+  // Whether `position`, on an axis of [outer, rows, stride], is the same place in each `row`.
+  bool StaysInRow(const Expr& position, const Expr& row, const Shape& factors) const {
+    // An index is in range for a batch of one, which bounds the place without further proof.
+    if (factors[0] == 1 && IsBlind(position - row * factors[2])) return true;
+    const std::vector<Expr> digits = Unflatten(position, factors);
+    return IsBlind(digits[0]) && digits[1] == row && IsBlind(digits[2]);
   }
 
   // The stride of the rows on an axis shows in what its coordinate is divided by.

@@ -107,10 +107,11 @@ TEST_F(BuilderTest, ASliceOfOnePartSkipsTheConcat) {
 
 TEST_F(BuilderTest, AGatherOfPositionsIsGuardedByTheTable) {
   const Value positions = b.Iota({length}, Expr::Variable(0, length));
-  EXPECT_TRUE(b.Gather(Weights({4}), {length}, {std::nullopt}, {positions})->Is<op::Gather>());
   EXPECT_TRUE(b.Gather(Weights({8}), {length}, {std::nullopt}, {positions})->Is<op::View>());
   ASSERT_EQ(sizes.guards.size(), 1);
   EXPECT_EQ(sizes.guards[0].value, 8 - length);
+  b.Gather(Weights({4}), {length}, {std::nullopt}, {positions});
+  EXPECT_ERROR(b.status(), kInvalidArgument, "out of range for a size of 4");
 }
 
 TEST_F(BuilderTest, LargeNumbersStayOutOfIndexArithmetic) {

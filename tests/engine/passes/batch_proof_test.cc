@@ -87,6 +87,46 @@ TEST_F(BatchProofTest, IndicesMayNotChooseRows) {
   EXPECT_EQ(Kind(b.Gather(x, {batch}, {std::nullopt, 0, 0}, {at})), BatchVerdict::kMixes);
 }
 
+TEST_F(BatchProofTest, FollowsAFlatGatherAtSortedPositions) {
+  const Value first = b.Slice(b.ArgSort(x, 1, true), 1, 0, 1);
+  const Value starts = b.Iota(first->shape, Expr::Variable(0, batch) * length);
+  const Value at = b.Map(Fn::kAdd, {first, starts});
+  const Value flat = b.Reshape(x, {batch * length, 8});
+  EXPECT_EQ(Kind(b.Gather(flat, at->shape, {std::nullopt, Expr::Variable(2, 8)}, {at})),
+            BatchVerdict::kIndependent);
+}
+
+TEST_F(BatchProofTest, AFlatGatherAtGivenPositionsCanReachOtherRows) {
+  const Value starts = b.Iota({batch}, Expr::Variable(0, batch) * length);
+  const Value at = b.Map(Fn::kAdd, {b.Input(DType::kI64, {batch}), starts});
+  EXPECT_EQ(Kind(b.Gather(b.Reshape(x, {batch * length, 8}), {batch}, {std::nullopt, 0}, {at})),
+            BatchVerdict::kMixes);
+}
+
+TEST_F(BatchProofTest, FollowsAnIndexThatOnlyAGuardKeepsInItsRow) {
+  const Expr used = b.Input(DType::kF32, {batch, sizes.NewSymbol(4)})->shape[1];
+  const Shape shape = {batch, used};
+  const Value at = b.Iota(shape, Expr::Variable(0, batch) * length + Expr::Variable(1, used));
+  EXPECT_EQ(Kind(b.Gather(b.Reshape(x, {batch * length, 8}), shape, {std::nullopt, 0}, {at})),
+            BatchVerdict::kIndependent);
+}
+
+TEST_F(BatchProofTest, AWindowOverTheFlatRowsIsNotIndependent) {
+  const Value flat = b.Softmax(b.Reshape(x, {batch * length, 8}));
+  const Shape shape = {batch, 3};
+  const Expr at = Expr::Variable(0, batch) * length + Expr::Variable(1, 3) - 1;
+  EXPECT_NE(Kind(b.View(flat, shape, {at, 0}, {at, batch * length - 1 - at})),
+            BatchVerdict::kIndependent);
+}
+
+TEST_F(BatchProofTest, FollowsAScatterAtComputedRows) {
+  const Shape shape = {batch, length};
+  const Value rows = b.Iota(shape, Expr::Variable(0, batch));
+  const Value updates = b.Reshape(b.Slice(x, 2, 5, 1), shape);
+  EXPECT_EQ(Kind(b.Scatter(x, updates, {std::nullopt, Expr::Variable(1, length), 0}, {rows})),
+            BatchVerdict::kIndependent);
+}
+
 TEST_F(BatchProofTest, AnUpperLimitOnRowsIsHarmless) {
   sizes.Less(batch * length, 1000);
   EXPECT_EQ(Kind(x), BatchVerdict::kIndependent);

@@ -66,6 +66,26 @@ std::vector<int> LinearSymbols(const Guard& guard) {
   return symbols;
 }
 
+// Two symbols that are equal in the example, and whose equality alone makes `guard` hold. Exporters
+// that know two sizes to be equal use either in a Reshape, which then asks only about products.
+std::optional<std::pair<int, int>> InterchangedSymbols(const Guard& guard,
+                                                       std::span<const int64_t> examples) {
+  const std::vector<int> symbols = guard.value.Symbols();
+  if (guard.kind != Guard::kZero || symbols.empty() || symbols.back() >= std::ssize(examples)) {
+    return std::nullopt;
+  }
+  for (const int a : symbols) {
+    const auto to_b = [&](int b) {
+      return guard.value.ReplaceSymbols(
+          [&](int id) { return id == a ? std::optional(Expr::Symbol(b)) : std::nullopt; });
+    };
+    for (const int b : symbols) {
+      if (b < a && examples[a] == examples[b] && to_b(b) == 0) return std::pair(a, b);
+    }
+  }
+  return std::nullopt;
+}
+
 // Gives one symbol to sizes that `guards` equate, and a constant to those that they fix. First axes
 // that are equal in the example get one symbol too: that is the batch, and the proof about its rows
 // needs to know so even if no node compares them.
@@ -89,9 +109,10 @@ InputShapes MergeSymbols(const InputShapes& inputs, std::span<const Guard> guard
   }
   for (const Guard& guard : guards) {
     const std::vector<int> symbols = LinearSymbols(guard);
-    if (symbols.empty() || std::ranges::max(symbols) >= fixed) continue;
-    if (symbols.size() == 1) unite(symbols[0], fixed);
-    if (EquatesSymbols(guard)) unite(symbols[0], symbols[1]);
+    if (symbols.size() == 1 && symbols[0] < fixed) unite(symbols[0], fixed);
+    if (const auto pair = InterchangedSymbols(guard, inputs.examples)) {
+      unite(pair->first, pair->second);
+    }
   }
 
   InputShapes merged = {.shapes = inputs.shapes};

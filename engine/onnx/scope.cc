@@ -126,6 +126,8 @@ std::vector<Item> Scope::Run(const GraphDef& graph, std::span<const Item> inputs
   }
   builder_.sizes().origin = origin;
 
+  // A loop is unrolled if its body fails, so a missing result must not fail the enclosing graph.
+  if (!builder_.status().ok()) return std::vector<Item>(graph.outputs.size());
   std::vector<Item> outputs;
   for (const std::string& name : graph.outputs) outputs.push_back(Find(name));
   return outputs;

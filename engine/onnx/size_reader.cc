@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdint>
 #include <optional>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -21,6 +22,9 @@ constexpr int64_t kMaxListLength = 4096;
 constexpr int64_t kMaxEvaluatedElements = 1 << 16;
 constexpr int kMaxEvaluatedDepth = 256;
 
+// How far ReadTerms() follows arithmetic. Each level can double the reads.
+constexpr int kMaxTermDepth = 5;
+
 int64_t ListLength(const Array& x) {
   const int64_t length = x.builder().sizes().Pin(x.size());
   if (length <= kMaxListLength) return length;
@@ -30,6 +34,26 @@ int64_t ListLength(const Array& x) {
 
 Array Element(const Array& x, int64_t position) {
   return x.View({}, Unflatten(position, x.shape()));
+}
+
+// The function and the two operands that give an int64 scalar, if it is simple arithmetic.
+std::optional<std::tuple<Fn, Array, Array>> AsArithmetic(const Array& scalar) {
+  const auto* view = scalar.value()->As<op::View>();
+  if (scalar.dtype() != DType::kI64 || (view != nullptr && !view->conditions.empty())) return {};
+  const Value node = view != nullptr ? scalar.value()->inputs[0] : scalar.value();
+  const Index place = view != nullptr ? view->index : Index();
+  const auto operand = [&](int input, const Index& rest) {
+    return Array(scalar.builder(), node->inputs[input]).View({}, Join({place, rest}));
+  };
+  for (const Fn fn : {Fn::kAdd, Fn::kSub, Fn::kMin, Fn::kMax}) {
+    if (node->Is(fn)) return {{fn, operand(0, {}), operand(1, {})}};
+    const auto* reduce = node->As<op::Reduce>();
+    if (reduce != nullptr && reduce->fn == fn && reduce->axes == 1 &&
+        node->inputs[0]->shape.back() == 2) {
+      return {{fn, operand(0, {0}), operand(0, {1})}};
+    }
+  }
+  return {};
 }
 
 }  // namespace
@@ -49,7 +73,7 @@ std::vector<Expr> SizeReader::Sizes(const Array& x, int64_t guess) {
   if (auto known = KnownElements(x)) return *std::move(known);
   if (IsFloat(x.dtype())) x.Fail(absl::StrCat("needs integers, not ", x.ToString()));
   std::vector<Expr> sizes(ListLength(x));
-  for (int64_t i = 0; i < std::ssize(sizes); ++i) sizes[i] = Read(Element(x, i), guess, {});
+  for (int64_t i = 0; i < std::ssize(sizes); ++i) sizes[i] = ReadTerms(Element(x, i), guess, 0);
   return sizes;
 }
 
@@ -116,6 +140,19 @@ void SizeReader::StopAtLastRead() {
   for (const Guard::Kind kind : {Guard::kZero, Guard::kNonZero}) {
     guards.push_back({kind, last_read_, builder_.sizes().origin});
   }
+}
+
+// Sizes that are computed from the same data, such as a box's corners and its width, keep their
+// relations only if that data is what is read. Guesses of them then agree with each other too.
+Expr SizeReader::ReadTerms(const Array& scalar, int64_t guess, int depth) {
+  const auto terms = depth < kMaxTermDepth ? AsArithmetic(scalar) : std::nullopt;
+  if (!terms || &scalar.builder() != &builder_ || OnExamples(scalar.value(), 0)) {
+    return Read(scalar, guess, {});
+  }
+  const auto& [fn, left, right] = *terms;
+  const Expr a = ReadTerms(left, guess, depth + 1);
+  const Expr b = ReadTerms(right, guess, depth + 1);
+  return fn == Fn::kAdd ? a + b : fn == Fn::kSub ? a - b : fn == Fn::kMin ? Min(a, b) : Max(a, b);
 }
 
 Expr SizeReader::Read(const Array& scalar, int64_t guess, std::optional<int64_t> min) {

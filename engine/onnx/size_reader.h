@@ -51,6 +51,7 @@ class SizeReader {
 
  private:
   Array Single(const Array& x);
+  Expr ReadTerms(const Array& scalar, int64_t guess, int depth);
   Expr Read(const Array& scalar, int64_t guess, std::optional<int64_t> min);
   std::optional<Tensor> OnExamples(Value value, int depth);
 

@@ -38,13 +38,14 @@ class Case:
     values: dict[str, Maker] = field(default_factory=dict)
     claims: dict = field(default_factory=dict)
     functions: str = ""
+    equivalent: str = ""  # For onnxruntime, if it has the body's operators only on GPUs.
 
-    def parse(self):
+    def parse(self, body):
         imports = f'"": {self.opset}, "com.microsoft": 1, "local": 1'
         constants = f"<{self.constants}>" if self.constants else ""
         model = onnx.parser.parse_model(
             f"<ir_version: 10, opset_import: [{imports}]>"
-            f"g({self.inputs}) => () {constants} {{ {self.body} }} {self.functions}"
+            f"g({self.inputs}) => () {constants} {{ {body} }} {self.functions}"
         )
         names = [name for node in model.graph.node for name in node.output]
         model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n.startswith("y"))
@@ -62,12 +63,13 @@ class Case:
         return rng.integers(low, high, shape).astype(dtype)
 
     def write(self, root: Path):
-        model = self.parse()
+        model = self.parse(self.body)
+        reference = self.parse(self.equivalent or self.body)
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        session = onnxruntime.InferenceSession(reference.SerializeToString(), options)
         rng = np.random.default_rng(zlib.crc32(self.name.encode()))
         for index, sizes in enumerate(SIZES):
             folder = root / self.name / f"test_data_set_{index}"

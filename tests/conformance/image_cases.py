@@ -178,4 +178,46 @@ def retired():
     )
 
 
-CASES = [*convolutions(), *poolings(), *resizes(), *samplings(), *retired()]
+def diffusion():
+    """What onnxruntime's optimiser writes for the U-Nets of diffusion models."""
+    to_planes, to_pixels = "Transpose<perm=[0,3,1,2]>", "Transpose<perm=[0,2,3,1]>"
+    yield Case(
+        "ms_nhwc_conv",
+        "float[N,H,W,4] x, float[6,3,2,2] w, float[6] b",
+        "y = com.microsoft.NhwcConv<group=2, pads=[1,0,1,1], strides=[2,1]>(x, w, b)",
+        equivalent=f"p = {to_planes}(x) k = {to_planes}(w) "
+        f"c = Conv<group=2, pads=[1,0,1,1], strides=[2,1]>(p, k, b) y = {to_pixels}(c)",
+    )
+    norm = "GroupNormalization<num_groups=2, epsilon=0.01>"
+    yield Case(
+        "ms_group_norm",
+        f"{IMAGE}, float[4] g, float[4] b",
+        "y = com.microsoft.GroupNorm<groups=2, epsilon=0.01, activation=0, channels_last=0>"
+        "(x, g, b)",
+        equivalent=f"y = {norm}(x, g, b)",
+    )
+    for name, skip, spread in (
+        ("image", "N,H,W,6", "Identity(s)"),
+        ("row", "N,6", "Unsqueeze(s, axes)"),
+    ):
+        yield Case(
+            f"ms_skip_group_norm_{name}",
+            f"float[N,H,W,6] x, float[6] g, float[6] b, float[{skip}] s, float[6] c",
+            "y, y_sum = com.microsoft.SkipGroupNorm<groups=2, epsilon=0.01, activation=1>"
+            "(x, g, b, s, c)",
+            "int64[2] axes = {1, 2}",
+            equivalent=f"t = {spread} sum = Sum(x, t, c) p = {to_planes}(sum) n = {norm}(p, g, b) "
+            f"gate = Sigmoid(n) m = Mul(n, gate) y = {to_pixels}(m) y_sum = Identity(sum)",
+        )
+    yield Case(
+        "ms_biased_feed_forward",
+        "float[N,S,6] x, float[6] b, float[6,6] w",
+        "y1 = com.microsoft.BiasSplitGelu(x, b) y2 = com.microsoft.BiasAdd(x, b, x) "
+        "y3 = com.microsoft.GemmFastGelu(x, w, b)",
+        equivalent="t = Add(x, b) u, v = Split<axis=2, num_outputs=2>(t) gate = Gelu(v) "
+        "y1 = Mul(u, gate) y2 = Add(t, x) p = MatMul(x, w) q = Add(p, b) "
+        'y3 = Gelu<approximate="tanh">(q)',
+    )
+
+
+CASES = [*convolutions(), *poolings(), *resizes(), *samplings(), *retired(), *diffusion()]

@@ -80,6 +80,13 @@ def control_flow():
         "go = Identity(on) end = Unsqueeze(i, zero) part = Slice(x, zero, end, axis)"
         "sum = ReduceSum(part, axis) b = Add(a, sum)",
     )
+    yield loop(
+        "slice_by_data",
+        "n, yes, x",
+        "top = ReduceMax(a) whole = Cast<to=7>(top) end = Reshape(whole, axis) "
+        "stop = Add(end, axis) part = Slice(x, zero, stop, axis) sum = ReduceSum(part, axis) "
+        "b = Add(a, sum) go = Identity(on)",
+    )
     yield Case(
         "scan_reversed",
         "float[N,3] start, float[N,S,3] x",

@@ -309,4 +309,58 @@ def quantized():
     )
 
 
-CASES = [*slices(), *selections(), *norms(), *products(), *quantized()]
+def exported():
+    """Roundabout spellings that exporters and optimisers write."""
+    yield Case(
+        "range_as_nonzero",
+        "float[N,S] x",
+        "shape = Shape(x) length = Gather(shape, one) "
+        "ones = ConstantOfShape<value = int64[1] {1}>(length) places = NonZero(ones) "
+        "ramp = Cast<to=1>(places) y = Add(x, ramp)",
+        ints(one=[1]),
+        opset=10,
+        claims=INDEPENDENT,
+    )
+    yield Case(
+        "part_of_a_shape_as_data",
+        X,
+        "shape = Shape(x) sides = Slice(shape, one, three) real = Cast<to=1>(sides) "
+        "first = Slice(x, one, three, two) y = Div(first, real)",
+        ints(one=[1], two=[2], three=[3]),
+        claims=INDEPENDENT,
+    )
+    yield Case(
+        "token_at_argmax",
+        "float[N,S,3] x",
+        "shape = Shape(x) rows = Gather(shape, zero) length = Gather(shape, one) "
+        "row = Range(zero, rows, one) starts = Mul(row, length) "
+        "scores = Gather<axis=2>(x, one) best = ArgMax<axis=1, keepdims=0>(scores) "
+        "at = Add(best, starts) flat = Flatten<axis=2>(x) y = Gather(flat, at)",
+        "int64 zero = {0}, int64 one = {1}",
+        claims=INDEPENDENT,
+    )
+    yield Case(
+        "assignment_to_rows",
+        "float[N,S] x",
+        "shape = Shape(x) rows = Gather(shape, zero) row = Range(zero, rows, one) "
+        "at = Unsqueeze(row, last) update = Sin(x) y = ScatterND(x, at, update)",
+        f"int64 zero = {{0}}, int64 one = {{1}}, {ints(last=[1])}",
+        claims=INDEPENDENT,
+    )
+    yield Case(
+        "batch_norm_with_training_outputs",
+        "float[N,3,W] x, float[3] g, float[3] b",
+        "y, y_mean, y_variance, y_saved, y_inverse = BatchNormalization(x, g, b, b, g)",
+        opset=11,
+    )
+    for flip_a, flip_b in product((0, 1), repeat=2):
+        yield Case(
+            f"ms_matmul_rows_first_{flip_a}{flip_b}",
+            f"float[{'4,N,2,S' if flip_a else 'S,N,2,4'}] a, "
+            f"float[{'T,N,2,4' if flip_b else '4,N,2,T'}] b",
+            "y = com.microsoft.FusedMatMul"
+            f"<transBatchA=1, transBatchB=1, transA={flip_a}, transB={flip_b}>(a, b)",
+        )
+
+
+CASES = [*slices(), *selections(), *norms(), *products(), *quantized(), *exported()]

@@ -101,6 +101,16 @@ Outputs BiasGelu(Call& c) {
   return Gelu(AddIfGiven(c.input(0), c.optional(1)), kApproximate);
 }
 
+Outputs GemmFastGelu(Call& c) {
+  return Gelu(AddIfGiven(MatMul(c.input(0), c.input(1)), c.optional(2)), true);
+}
+
+Outputs BiasSplitGelu(Call& c) {
+  const Array x = c.input(0) + c.input(1);
+  const Array halves = x.Reshape(Join({x.dims(0, -1), {2, FloorDiv(x.dim(-1), 2)}}));
+  return halves.At(-2, 0) * Gelu(halves.At(-2, 1), false);
+}
+
 // Applies `rows`, which works on the last axis. Before opset 13 a row spans all axes from `axis`
 // on.
 Array OverRows(Call& c, int64_t opset, Array (*rows)(const Array&)) {
@@ -151,10 +161,12 @@ constexpr Operator kOperators[] = {
     {"Tanh", NamedActivation},
     {"ThresholdedRelu", NamedActivation},
     {"com.microsoft.BiasGelu", BiasGelu<false>},
+    {"com.microsoft.BiasSplitGelu", BiasSplitGelu},
     {"com.microsoft.FastGelu", BiasGelu<true>},
     {"com.microsoft.FusedConv", FusedConv},
     {"com.microsoft.FusedGemm", FusedGemm},
     {"com.microsoft.Gelu", BiasGelu<false>},
+    {"com.microsoft.GemmFastGelu", GemmFastGelu},
     {"com.microsoft.QuickGelu", NamedActivation},
 };
 

@@ -42,6 +42,24 @@ bool IsAlwaysTrue(const Array& condition) {
   return value && value->size() == 1 && value->IntAt(0) != 0;
 }
 
+// A state that each trip appended to, as one concatenation. Otherwise every length of it would be
+// stored.
+Array JoinAppended(const Array& state, int64_t trips) {
+  const auto* last = state.value()->As<op::Concat>();
+  std::vector<Array> parts;
+  Value rest = state.value();
+  for (; last != nullptr && trips > 0 && rest->Is<op::Concat>() &&
+         rest->As<op::Concat>()->axis == last->axis;
+       --trips, rest = rest->inputs[0]) {
+    for (size_t i = rest->inputs.size(); i-- > 1;)
+      parts.emplace_back(state.builder(), rest->inputs[i]);
+  }
+  if (parts.empty()) return state;
+  parts.emplace_back(state.builder(), rest);
+  std::ranges::reverse(parts);
+  return Concat(parts, last->axis);
+}
+
 // What Loop and Scan have in common. Results are the last state, then the stacked values.
 struct Iteration {
   Call& c;
@@ -132,6 +150,9 @@ struct Iteration {
         return {c.Fail("its trips differ in shape, and there are more than ", kMaxUnrolledTrips)};
       }
       state = run(trip++);
+    }
+    for (Item& item : state) {
+      if (item.tensor) item.tensor = JoinAppended(item.tensor, trip);
     }
     // Only the body can tell the types and shapes of values that were never stacked.
     if (trip == 0 && std::ssize(state) < c.output_count()) run(0);
@@ -229,8 +250,8 @@ constexpr Operator kOperators[] = {
     {"If", If, "Each branch is compiled when a request first takes it."},
     {"Loop", Loop,
      "At most 100,000 trips. A loop is unrolled, up to 1,024 trips, if its shapes or branches "
-     "differ "
-     "between trips, if it carries a sequence, or if it stacks outputs and has no trip count."},
+     "differ between trips or depend on data, if it carries a sequence, or if it stacks outputs "
+     "and has no trip count."},
     {"Scan", Scan, "As Loop. In opset 8, not with sequence_lens."},
 };
 

@@ -58,6 +58,11 @@ Outputs Conv(Call& c) {
   return window ? JoinGroups(c, Convolve(x, w, *window, groups)).MoveAxis(-1, 1) : x;
 }
 
+Outputs NhwcConv(Call& c) {
+  return c.LowerOn("Conv", {c.input(0).MoveAxis(-1, 1), c.input(1).MoveAxis(-1, 1), c.item(2)})
+      .MoveAxis(1, -1);
+}
+
 Outputs CausalConvWithState(Call& c) {
   const Array x = c.input(0);
   const Array w = c.input(1);
@@ -158,7 +163,8 @@ Outputs Col2Im(Call& c) {
 constexpr Operator kOperators[] = {{"CausalConvWithState", CausalConvWithState},
                                    {"Col2Im", Col2Im},
                                    {"Conv", Conv},
-                                   {"ConvTranspose", ConvTranspose}};
+                                   {"ConvTranspose", ConvTranspose},
+                                   {"com.microsoft.NhwcConv", NhwcConv}};
 
 }  // namespace
 

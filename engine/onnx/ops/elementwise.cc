@@ -192,6 +192,7 @@ constexpr Operator kOperators[] = {
     {"Tan", Unary<Fn::kTan>},
     {"Where", Select},
     {"Xor", Binary<Fn::kXor>},
+    {"com.microsoft.BiasAdd", Variadic<Fn::kAdd>},
 };
 
 }  // namespace

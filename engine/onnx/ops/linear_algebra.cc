@@ -16,7 +16,8 @@ Array Scaled(const Array& x, double factor) {
 }
 
 Array Factor(Call& c, int input) {
-  const Array x = c.input(input);
+  Array x = c.input(input);
+  if (c.Flag(input == 0 ? "transBatchA" : "transBatchB")) x = x.MoveAxis(0, -2);
   return c.Flag(input == 0 ? "transA" : "transB") ? x.MoveAxis(-1, -2) : x;
 }
 
@@ -32,8 +33,6 @@ Outputs Gemm(Call& c) {
 }
 
 Outputs FusedMatMul(Call& c) {
-  if (c.Flag("transBatchA") || c.Flag("transBatchB"))
-    return c.Unsupported("transBatchA and transBatchB");
   return Scaled(MatMul(Factor(c, 0), Factor(c, 1)), c.Float("alpha", 1));
 }
 

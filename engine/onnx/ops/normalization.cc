@@ -79,7 +79,8 @@ Array ByChannel(const Array& values, const Array& x) {
 
 Outputs BatchNormalization(Call& c) {
   const Array x = c.input(0);
-  if (c.Flag("training_mode")) {
+  // Between the flags is_test and training_mode, further outputs were what asked for training.
+  if (c.Flag("training_mode") || (c.opset() >= 7 && c.opset() < 14 && c.Wants(1))) {
     Axes axes = AxisRange(2, x.rank());
     axes.push_back(0);
     const Normalized norm = Normalize(x, axes, c.Float("epsilon", 1e-5));
@@ -89,9 +90,10 @@ Outputs BatchNormalization(Call& c) {
     };
     return {ScaleAndShift(norm.y, ByChannel(c.input(1), x).Cast(x.dtype()),
                           ByChannel(c.input(2), x).Cast(x.dtype())),
-            running(c.input(3), norm.mean), running(c.input(4), norm.variance)};
+            running(c.input(3), norm.mean), running(c.input(4), norm.variance),
+            norm.mean.Flat().Cast(x.dtype()), norm.inverse_deviation.Flat().Cast(x.dtype())};
   }
-  if (c.Wants(1)) return c.Unsupported("the training outputs of opsets before 14");
+  if (c.Wants(1)) return c.Unsupported("further outputs without training");
   const auto wide = [&](int i) { return c.input(i).Cast(x.Wide().dtype()); };
   const Array scale = wide(1) / Sqrt(wide(4) + c.Float("epsilon", 1e-5));
   const Array shift = wide(2) - wide(3) * scale;
@@ -104,16 +106,35 @@ Outputs InstanceNormalization(Call& c) {
   return ScaleAndShift(y, ByChannel(c.input(1), x), ByChannel(c.input(2), x));
 }
 
-Outputs GroupNormalization(Call& c) {
-  const Array x = c.input(0);
-  const Expr groups = c.Positive("num_groups");
+// Gives [batch, group, channel in the group, ...].
+Array NormalizeGroups(Call& c, const Array& x, const Expr& groups) {
   const Array grouped =
       x.Reshape(Join({{x.dim(0), groups, FloorDiv(x.dim(1), groups)}, x.dims(2)}));
-  const Array y = Normalize(grouped, AxisRange(2, grouped.rank()), c.Float("epsilon", 1e-5)).y;
+  return Normalize(grouped, AxisRange(2, grouped.rank()), c.Float("epsilon", 1e-5)).y;
+}
+
+Outputs GroupNormalization(Call& c) {
+  const Array x = c.input(0);
+  const Array y = NormalizeGroups(c, x, c.Positive("num_groups"));
   // Before opset 21 the scale and the bias go by group.
   const Array target = c.opset() < 21 ? y : y.Reshape(x.shape());
   return ScaleAndShift(target, ByChannel(c.input(1), target), ByChannel(c.input(2), target))
       .Reshape(x.shape());
+}
+
+// Also GroupNorm, which has no skip.
+Outputs SkipGroupNorm(Call& c) {
+  const int channels = c.Flag("channels_last", true) ? -1 : 1;
+  Array x = c.input(0).MoveAxis(channels, 1);
+  if (const Array skip = c.optional(3)) {
+    x = x + skip.MoveAxis(channels, 1).Trailing(x.rank() - skip.rank()).Broadcast(x.shape());
+  }
+  if (c.optional(4)) x = x + ByChannel(c.input(4), x);
+  const auto wide = [&](int i) { return ByChannel(c.input(i), x).Cast(x.Wide().dtype()); };
+  Array y = NormalizeGroups(c, x.Wide(), c.Positive("groups")).Reshape(x.shape());
+  y = ScaleAndShift(y, wide(1), wide(2));
+  if (c.Flag("activation")) y = y * Sigmoid(y);
+  return {y.Cast(x.dtype()).MoveAxis(1, channels), x.MoveAxis(1, channels)};
 }
 
 Outputs MeanVarianceNormalization(Call& c) {
@@ -161,6 +182,8 @@ constexpr Operator kOperators[] = {
     {"RMSNormalization", RmsNormalization},
     {"SimplifiedLayerNormalization", RmsNormalization, "onnxruntime's name for RMSNormalization."},
     {"com.microsoft.EmbedLayerNormalization", EmbedLayerNormalization},
+    {"com.microsoft.GroupNorm", SkipGroupNorm},
+    {"com.microsoft.SkipGroupNorm", SkipGroupNorm},
     {"com.microsoft.SkipLayerNormalization", SkipLayerNormalization<true>},
     {"com.microsoft.SkipSimplifiedLayerNormalization", SkipLayerNormalization<false>},
 };

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/graph/graph.h"
+#include "engine/graph/views.h"
 #include "engine/onnx/array.h"
 #include "engine/onnx/call.h"
 #include "engine/onnx/operators.h"
@@ -43,6 +44,10 @@ Outputs TopK(Call& c) {
 // The positions at which a bool vector is true. The others are sent to the places after those, so
 // that no two writes meet.
 Array TruePositions(Call& c, const Array& flags) {
+  // Before opset 11, exporters wrote a range so.
+  if (const Tensor* all = AsUniform(flags.value()); all != nullptr && all->IntAt(0) != 0) {
+    return flags.Positions(0);
+  }
   const Array ones = flags.Cast(DType::kI32);
   const Array running = ones.Scan(Fn::kAdd, 0);
   const Array count = ones.Sum({0});

@@ -180,6 +180,62 @@ TEST(Sizes, AFailureAfterAGuessedReadEndsTheGraphThere) {
   EXPECT_ERROR(model->Lower(example), kInvalidArgument, "cannot reshape FP32[6] to [2, 4]");
 }
 
+TEST(Sizes, ThoseComputedFromTheSameDataKeepTheirRelations) {
+  ASSERT_OK_AND_ASSIGN(EvaluatedModel model, Load(R"(
+    g(float[9] x, int64[1] from, int64[1] to) => (float[9] y) <int64[1] size = {9}> {
+      width = Sub(to, from)
+      rest = Sub(size, to)
+      before = ConstantOfShape(from)
+      inside = ConstantOfShape<value = float[1] {1}>(width)
+      after = ConstantOfShape(rest)
+      mask = Concat<axis=0>(before, inside, after)
+      y = Mul(x, mask)
+    })"));
+  for (const auto& [from, to] : {std::pair<int64_t, int64_t>{2, 5}, {0, 9}, {4, 4}}) {
+    ASSERT_OK_AND_ASSIGN(const auto y,
+                         model.Run({{Ones({9}), Tensor::FromInts(DType::kI64, {1}, {&from, 1}),
+                                     Tensor::FromInts(DType::kI64, {1}, {&to, 1})}}));
+    for (int64_t i = 0; i < 9; ++i) EXPECT_EQ(y[0].DoubleAt(i), from <= i && i < to);
+  }
+  EXPECT_EQ(model.variants().size(), 1);
+  EXPECT_EQ(Count<op::ReadSize>(model.variants()[0]), 2);
+}
+
+TEST(Sizes, ThoseThatAReshapeUsesForEachOtherShareASymbol) {
+  ASSERT_OK_AND_ASSIGN(const Graph graph, Guess(R"(
+    g(float[n,s] x, float[n,s] mask) => (float[n,s] y) <int64[1] rest = {-1}> {
+      length = Shape<start=1>(mask)
+      shape = Concat<axis=0>(rest, length)
+      y = Reshape(x, shape)
+    })"));
+  EXPECT_EQ(graph.outputs[0], graph.inputs[0]);
+}
+
+TEST(Sizes, AGuessStaysWithinATableOfPositions) {
+  ASSERT_OK_AND_ASSIGN(const Graph graph, Guess(R"(
+    g(float[n,s] x, float[77] table) => (float[n,s] y) <int64 zero = {0}, int64 one = {1}> {
+      shape = Shape(x)
+      length = Gather(shape, one)
+      places = Range(zero, length, one)
+      rows = Gather(table, places)
+      y = Add(x, rows)
+    })"));
+  EXPECT_EQ(graph.inputs[0]->shape[1].Evaluate(graph.examples), 77);
+  EXPECT_EQ(Count<op::Gather>(graph), 0);
+}
+
+TEST(Sizes, ALoopThatAppendsMovesEachPartFewTimes) {
+  ASSERT_OK_AND_ASSIGN(const Graph graph, Guess(R"(
+    g(float[1] x) => (float[?] y) <int64 n = {255}> {
+      y = Loop(n, , x) <body = b(int64 i, bool on, float[?] a) => (bool on, float[?] b) {
+        b = Concat<axis=0>(a, x)
+      }>
+    })"));
+  int64_t moved = 0;
+  for (const auto& node : graph.nodes) moved += node->size().constant();
+  EXPECT_LT(moved, 256 * 8);
+}
+
 TEST(Sizes, LoopsHaveLimits) {
   const auto loop = [](std::string_view step) {
     return absl::StrCat(

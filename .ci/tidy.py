@@ -74,7 +74,7 @@ def main() -> int:
         verdict = CACHE / key.hexdigest()
         if verdict.exists():
             return True
-        command = [str(TIDY), "--quiet", entry["file"], "--", *flags]
+        command = [str(TIDY), "--quiet", entry["file"], "--", *flags, "-Werror=thread-safety"]
         result = subprocess.run(command, cwd=BUILD, capture_output=True, text=True)
         if result.returncode == 0:
             verdict.touch()

@@ -3,10 +3,9 @@
 #ifndef INFERD_BACKENDS_VULKAN_CONTEXT_H_
 #define INFERD_BACKENDS_VULKAN_CONTEXT_H_
 
-#include <mutex>
-
 #include "backends/vulkan/api.h"
 #include "backends/vulkan/physical_device.h"
+#include "base/mutex.h"
 
 struct VmaAllocator_T;
 
@@ -22,7 +21,7 @@ struct Context {
 // One of the driver's queues, which several Queues may share.
 struct HardwareQueue {
   VkQueue handle = VK_NULL_HANDLE;
-  std::mutex mutex;  // Held to submit.
+  Mutex mutex;  // Held to submit.
 };
 
 }  // namespace inferd::vulkan

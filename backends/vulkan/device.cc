@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,6 +14,7 @@
 #include "backends/vulkan/memory.h"
 #include "backends/vulkan/pipeline.h"
 #include "backends/vulkan/queue.h"
+#include "base/mutex.h"
 
 namespace inferd::vulkan {
 namespace {
@@ -35,6 +35,7 @@ class VulkanDevice final : public Device {
     const PhysicalDevice& physical = context_.physical;
     ABSL_ASSIGN_OR_RETURN(context_.device, CreateLogicalDevice(physical));
     ABSL_ASSIGN_OR_RETURN(context_.allocator, CreateAllocator(physical, context_.device));
+    const MutexLock lock(queues_mutex_);
     for (uint32_t i = 0; i < physical.queue_count; ++i) {
       queues_.push_back(std::make_shared<HardwareQueue>());
       vkGetDeviceQueue(context_.device, physical.queue_family, i, &queues_.back()->handle);
@@ -66,7 +67,7 @@ class VulkanDevice final : public Device {
   }
 
   absl::StatusOr<std::unique_ptr<Queue>> CreateQueue() override {
-    const std::scoped_lock lock(queues_mutex_);
+    const MutexLock lock(queues_mutex_);
     const auto least_shared =
         std::ranges::min_element(queues_, {}, [](const auto& queue) { return queue.use_count(); });
     return OpenQueue(context_, *least_shared);
@@ -75,8 +76,8 @@ class VulkanDevice final : public Device {
  private:
   const std::shared_ptr<void> companion_;
   Context context_;
-  std::mutex queues_mutex_;
-  std::vector<std::shared_ptr<HardwareQueue>> queues_;
+  Mutex queues_mutex_;
+  std::vector<std::shared_ptr<HardwareQueue>> queues_ ABSL_GUARDED_BY(queues_mutex_);
 };
 
 }  // namespace

@@ -6,7 +6,6 @@
 #include <cstring>
 #include <limits>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <utility>
 #include <variant>
@@ -18,6 +17,7 @@
 #include "backends/vulkan/api.h"
 #include "backends/vulkan/memory.h"
 #include "backends/vulkan/pipeline.h"
+#include "base/mutex.h"
 
 namespace inferd::vulkan {
 namespace {
@@ -37,7 +37,7 @@ constexpr Scope kHost{VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT};
 // A recording may die on any thread, so the pool has a lock.
 struct CommandPool {
   Owned<VkCommandPool, vkDestroyCommandPool> handle;
-  std::mutex mutex;
+  Mutex mutex;
 };
 
 // In the order that glsl.h gives.
@@ -61,14 +61,14 @@ class VulkanRecording final : public Recording {
   VulkanRecording(const Context& context, CommandPool& pool) : context_(context), pool_(pool) {}
 
   ~VulkanRecording() override {
-    const std::scoped_lock lock(pool_.mutex);
+    const MutexLock lock(pool_.mutex);
     vkFreeCommandBuffers(context_.device, pool_.handle.get(), 1, &handle_);
   }
 
   // Unless it is null, `timestamps` gets the time before the first command and after each.
   absl::Status Record(std::span<const Command> commands, VkQueryPool timestamps) {
     ABSL_RETURN_IF_ERROR(CheckCommands(commands));
-    const std::scoped_lock lock(pool_.mutex);
+    const MutexLock lock(pool_.mutex);
     ABSL_RETURN_IF_ERROR(Begin());
     uint32_t stamps = 0;
     const auto stamp = [&] {
@@ -197,7 +197,7 @@ class VulkanQueue final : public Queue {
         .pCommandBuffers = &static_cast<const VulkanRecording&>(recording).handle(),
         .signalSemaphoreCount = 1,
         .pSignalSemaphores = &finished_.get()};
-    const std::scoped_lock lock(hardware_->mutex);
+    const MutexLock lock(hardware_->mutex);
     ABSL_RETURN_IF_ERROR(
         Check(vkQueueSubmit(hardware_->handle, 1, &info, VK_NULL_HANDLE), "submit commands"));
     submitted_ = number;

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string_view>
 #include <variant>
@@ -13,6 +12,7 @@
 
 #include "absl/base/no_destructor.h"
 #include "absl/hash/hash.h"
+#include "base/mutex.h"
 #include "engine/graph/graph.h"
 #include "engine/graph/hash.h"
 
@@ -31,7 +31,7 @@ uint64_t NextSerial() {
 class OwnerSerials {
  public:
   uint64_t Find(const std::shared_ptr<const void>& owner) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (serials_.size() >= sweep_at_) {
       std::erase_if(serials_, [](const auto& entry) { return entry.first.expired(); });
       sweep_at_ = 2 * serials_.size() + 64;
@@ -40,9 +40,9 @@ class OwnerSerials {
   }
 
  private:
-  std::mutex mutex_;
-  std::map<std::weak_ptr<const void>, uint64_t, std::owner_less<>> serials_;
-  size_t sweep_at_ = 0;
+  Mutex mutex_;
+  std::map<std::weak_ptr<const void>, uint64_t, std::owner_less<>> serials_ ABSL_GUARDED_BY(mutex_);
+  size_t sweep_at_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 struct Hasher {

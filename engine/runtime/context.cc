@@ -27,18 +27,18 @@ DeviceContext::DeviceContext(Device* target, const std::filesystem::path& cache_
 void DeviceContext::Remember(std::string_view kind, std::string_view key, std::string_view value) {
   const absl::Status status = disk.Put(kind, key, value);
   if (status.ok()) return;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (disk_status_.ok()) warn(status.message());
   disk_status_.Update(status);
 }
 
 absl::Status DeviceContext::disk_status() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return disk_status_;
 }
 
 void DeviceContext::Abandon(std::shared_ptr<void> resources) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   abandoned_.push_back(std::move(resources));
 }
 

@@ -4,12 +4,12 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "backends/device.h"
+#include "base/mutex.h"
 #include "engine/runtime/disk_cache.h"
 #include "engine/runtime/kernel_cache.h"
 #include "engine/runtime/memory.h"
@@ -41,9 +41,9 @@ struct DeviceContext {
   KernelCache kernels;
 
  private:
-  mutable std::mutex mutex_;
-  absl::Status disk_status_;                      // Guarded by `mutex_`.
-  std::vector<std::shared_ptr<void>> abandoned_;  // Guarded by `mutex_`.
+  mutable Mutex mutex_;
+  absl::Status disk_status_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::shared_ptr<void>> abandoned_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace inferd

@@ -18,7 +18,7 @@ constexpr std::string_view kKind = "kernel";
 }  // namespace
 
 struct KernelCache::Entry {
-  std::mutex mutex;  // Held while compiling, so that others wait for the result.
+  Mutex mutex;  // Held while compiling, so that others wait for the result.
   std::unique_ptr<Kernel> kernel;
 };
 
@@ -49,7 +49,7 @@ std::vector<KernelCache::Result> KernelCache::Get(std::span<const KernelSource* 
     job_of_source.push_back(it->second);
   }
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     absl::erase_if(entries_, [](const auto& entry) { return entry.second.expired(); });
     for (Job& job : jobs) {
       std::weak_ptr<Entry>& known = entries_[job.digest];
@@ -76,7 +76,7 @@ std::vector<KernelCache::Result> KernelCache::Get(std::span<const KernelSource* 
 
 absl::Status KernelCache::Fill(Entry& entry, const KernelSource& source,
                                const std::string& digest) {
-  const std::lock_guard lock(entry.mutex);
+  const MutexLock lock(entry.mutex);
   if (entry.kernel != nullptr) return absl::OkStatus();
   if (const std::optional<std::string> saved = context_->disk.Get(kKind, digest)) {
     if (auto kernel = context_->device->Restore(source, *saved); kernel.ok()) {

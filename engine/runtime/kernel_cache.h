@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "backends/device.h"
 #include "backends/kernel_source.h"
+#include "base/mutex.h"
 
 namespace inferd {
 
@@ -42,8 +42,8 @@ class KernelCache {
   DeviceContext* const context_;
   std::atomic<int64_t> compiled_ = 0;
 
-  std::mutex mutex_;
-  absl::flat_hash_map<std::string, std::weak_ptr<Entry>> entries_;  // Guarded by `mutex_`.
+  Mutex mutex_;
+  absl::flat_hash_map<std::string, std::weak_ptr<Entry>> entries_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace inferd

@@ -50,14 +50,14 @@ absl::StatusOr<int64_t> Variant::BytesFor(std::span<const Dims> dims) const {
   std::vector<int64_t> key;
   for (const Dims& each : dims) key.insert(key.end(), each.begin(), each.end());
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (const auto it = known_bytes_.find(key); it != known_bytes_.end()) return it->second;
   }
   const std::optional<Symbols> symbols = Symbols::Foresee(*program, dims);
   if (!symbols) return absl::InternalError("a program does not take the sizes it was built for");
   ABSL_ASSIGN_OR_RETURN(const int64_t bytes, RunBytes(*program, symbols->values()));
   constexpr size_t kMostKnown = 1024;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (known_bytes_.size() == kMostKnown) known_bytes_.clear();
   return known_bytes_[std::move(key)] = bytes;
 }
@@ -78,7 +78,7 @@ Variants::Variants(std::unique_ptr<OnnxModel> model, std::string identity, Accel
       options_(options) {}
 
 absl::StatusOr<std::shared_ptr<const Variant>> Variants::Load() {
-  const std::lock_guard lock(build_mutex_);
+  const MutexLock lock(build_mutex_);
   const TuningBudget tuning{options_.tune_time, absl::Now() + options_.tune_time, options_.tuning};
   std::shared_ptr<const Variant> example;
   const auto consider = [&](const std::shared_ptr<const Variant>& variant) {
@@ -114,7 +114,7 @@ absl::StatusOr<std::shared_ptr<const Variant>> Variants::Load() {
 }
 
 std::shared_ptr<const Variant> Variants::Find(const Need& need) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto it = std::ranges::find_if(variants_, [&](const auto& v) { return Suits(*v, need); });
   if (it == variants_.end()) return nullptr;
   std::rotate(variants_.begin(), it, it + 1);
@@ -132,7 +132,7 @@ absl::StatusOr<std::shared_ptr<const Variant>> Variants::Get(const Need& need) {
           absl::StrCat("an input has more than the limit of ", kMaxElements, " elements"));
     }
   }
-  const std::lock_guard lock(build_mutex_);
+  const MutexLock lock(build_mutex_);
   // Timing kernels beside live requests would slow those and mislead the tuner.
   ABSL_ASSIGN_OR_RETURN(auto variant, FindOrBuild(need, {.options = options_.tuning}));
   Save();
@@ -214,7 +214,7 @@ Variants::Built Variants::Finish(const Graph& graph, std::unique_ptr<Program> pr
 
 void Variants::Insert(std::shared_ptr<const Variant> variant) {
   std::shared_ptr<const Variant> evicted;  // Freed after the lock is.
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   variants_.insert(variants_.begin(), std::move(variant));
   if (std::ssize(variants_) > std::max(options_.max_variants, 1)) {
     evicted = std::move(variants_.back());
@@ -225,7 +225,7 @@ void Variants::Insert(std::shared_ptr<const Variant> variant) {
 void Variants::Save() const {
   std::vector<std::string> lines;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const auto& variant : variants_) {
       if (variant->is_dead_end() || lines.size() == kMostSaved) continue;
       lines.push_back(SavedVariant{variant->example, variant->is_fallback}.ToString());

@@ -6,7 +6,6 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,6 +13,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
 #include "engine/onnx/onnx_model.h"
 #include "engine/passes/batch_proof.h"
 #include "engine/runtime/accelerator.h"
@@ -48,8 +48,8 @@ struct Variant {
   absl::StatusOr<int64_t> BytesFor(std::span<const Dims> dims) const;
 
  private:
-  mutable std::mutex mutex_;
-  mutable absl::flat_hash_map<std::vector<int64_t>, int64_t> known_bytes_;  // Guarded by `mutex_`.
+  mutable Mutex mutex_;
+  mutable absl::flat_hash_map<std::vector<int64_t>, int64_t> known_bytes_ ABSL_GUARDED_BY(mutex_);
 };
 
 ProgramOptions OptionsFor(const Target& target, Precision precision);
@@ -77,11 +77,14 @@ class Variants {
  private:
   using Built = absl::StatusOr<std::shared_ptr<const Variant>>;
 
-  Built FindOrBuild(Need need, const TuningBudget& tuning);
-  absl::StatusOr<Graph> Lower(const Example& example);
+  Built FindOrBuild(Need need, const TuningBudget& tuning)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(build_mutex_);
+  absl::StatusOr<Graph> Lower(const Example& example) ABSL_EXCLUSIVE_LOCKS_REQUIRED(build_mutex_);
   Built Finish(const Graph& graph, std::unique_ptr<Program> program, Example example,
-               bool is_fallback, const TuningBudget& tuning);
-  absl::StatusOr<std::unique_ptr<Program>> Plan(const Graph& graph, bool without_fp16) const;
+               bool is_fallback, const TuningBudget& tuning)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(build_mutex_);
+  absl::StatusOr<std::unique_ptr<Program>> Plan(const Graph& graph, bool without_fp16) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(build_mutex_);
   void Insert(std::shared_ptr<const Variant> variant);
   void Save() const;
 
@@ -91,13 +94,13 @@ class Variants {
   const ModelOptions options_;
   WeightStore weights_;
 
-  std::mutex build_mutex_;
-  bool weights_fit_fp16_ = true;                             // Guarded by `build_mutex_`.
-  absl::flat_hash_map<std::string, absl::Status> refusals_;  // Guarded by `build_mutex_`.
+  Mutex build_mutex_;
+  bool weights_fit_fp16_ ABSL_GUARDED_BY(build_mutex_) = true;
+  absl::flat_hash_map<std::string, absl::Status> refusals_ ABSL_GUARDED_BY(build_mutex_);
 
-  mutable std::mutex mutex_;
-  // The most recently used first. Guarded by `mutex_`.
-  mutable std::vector<std::shared_ptr<const Variant>> variants_;
+  mutable Mutex mutex_;
+  // The most recently used first.
+  mutable std::vector<std::shared_ptr<const Variant>> variants_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace inferd

@@ -148,7 +148,7 @@ class Loader {
 void WeightStore::Share(Program& program) const {
   std::vector<bool> wanted(program.slots.size());
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (size_t id = 0; id < program.slots.size(); ++id) {
       Slot& slot = program.slots[id];
       if (!slot.is_weight) continue;
@@ -174,7 +174,7 @@ absl::Status WeightStore::Load(DeviceContext& context, Program& program) {
   ABSL_RETURN_IF_ERROR(Loader(context, program).Run());
   program.load_tasks.clear();
 
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   absl::erase_if(weights_, [](const auto& entry) { return entry.second.slab.expired(); });
   for (Slot& slot : program.slots) {
     if (slot.is_weight) weights_[KeyOf(slot)] = {slot.weight, slot.weight_offset};
@@ -183,7 +183,7 @@ absl::Status WeightStore::Load(DeviceContext& context, Program& program) {
 }
 
 int64_t WeightStore::bytes() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   absl::flat_hash_set<std::shared_ptr<Buffer>> slabs;
   int64_t bytes = 0;
   for (const auto& [key, weight] : weights_) {

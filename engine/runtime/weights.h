@@ -5,12 +5,12 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "backends/device.h"
+#include "base/mutex.h"
 #include "engine/runtime/context.h"
 #include "engine/runtime/program.h"
 
@@ -38,8 +38,8 @@ class WeightStore {
     size_t offset = 0;
   };
 
-  mutable std::mutex mutex_;
-  absl::flat_hash_map<Key, Resident> weights_;  // Guarded by `mutex_`.
+  mutable Mutex mutex_;
+  absl::flat_hash_map<Key, Resident> weights_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace inferd

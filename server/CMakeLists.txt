@@ -27,7 +27,7 @@ inferd_library(inferd_models
 inferd_library(inferd_core
   SOURCES
     core/access.cc core/control.cc core/core.cc core/metrics.cc core/outputs.cc core/request.cc
-    core/shared_memory.cc core/validation.cc core/version.cc
+    core/shared_memory.cc core/unsent_replies.cc core/validation.cc core/version.cc
   DEPS inferd_models inferd_message_proto
   PRIVATE_DEPS OpenSSL::Crypto prometheus-cpp::core rt)
 set_source_files_properties(core/version.cc PROPERTIES
@@ -36,19 +36,19 @@ set_source_files_properties(core/version.cc PROPERTIES
 # Each protocol's messages, apart from its transport.
 inferd_library(inferd_codecs
   SOURCES
-    grpc/infer_messages.cc http/compression.cc http/infer_json_reader.cc http/infer_json_writer.cc
-    http/message.cc http/routes.cc
+    grpc/field_count.cc grpc/infer_messages.cc http/compression.cc http/infer_json_reader.cc
+    http/infer_json_writer.cc http/message.cc http/routes.cc
   DEPS inferd_core
   PRIVATE_DEPS simdjson::simdjson ZLIB::ZLIB)
 
 inferd_library(inferd_daemon
   SOURCES
-    grpc/goaway.cc
-    daemon.cc flags.cc grpc/grpc_server.cc grpc/infer_calls.cc http/http_server.cc listener_flags.cc
+    daemon.cc flags.cc grpc/goaway.cc grpc/grpc_server.cc grpc/infer_calls.cc grpc/reflection.cc
+    grpc/wire.cc http/http_server.cc listener_flags.cc
   DEPS inferd_codecs
   PRIVATE_DEPS
     absl::log_globals absl::log_initialize absl::log_sink_registry CLI11::CLI11
-    gRPC::grpc++_reflection inferd_proto OpenSSL::SSL)
+    gRPC::grpc++ inferd_reflection_proto OpenSSL::SSL)
 target_include_directories(inferd_daemon SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
 # It runs once, and takes long to optimise.
 set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)

@@ -61,7 +61,7 @@ absl::Status ResolveListeners(ListenerFlags flags, DaemonOptions& daemon) {
   flags.grpc.address = address(flags.grpc_address);
   flags.grpc.max_connections = flags.http.max_connections;
   flags.http.address = address(flags.http_address);
-  flags.grpc.max_incoming_bytes = flags.http.max_incoming_bytes = daemon.core.max_queued_bytes;
+  flags.grpc.max_queued_bytes = flags.http.max_queued_bytes = daemon.core.max_queued_bytes;
   if (flags.allow_grpc) daemon.grpc = flags.grpc;
   if (flags.allow_http) daemon.http = flags.http;
   if (flags.allow_metrics) {

@@ -17,12 +17,12 @@ namespace {
 
 constexpr int kMaxAcquisitions = 32;
 
-int64_t PayloadBytes(const InferRequest& request) {
+int64_t HeldBytes(const InferRequest& request) {
   int64_t bytes = request.raw_body ? std::ssize(*request.raw_body) : 0;
   for (const RequestInput& input : request.inputs) {
     if (input.data) bytes += std::ssize(*input.data) + std::ssize(input.decoded);
   }
-  return bytes;
+  return std::max(bytes, static_cast<int64_t>(request.message_bytes));
 }
 
 }  // namespace
@@ -50,7 +50,7 @@ class Core::Exchange {
  private:
   absl::Status Admit() {
     ABSL_ASSIGN_OR_RETURN(version_, ParseVersion(request_->version));
-    const int64_t bytes = PayloadBytes(*request_);
+    const int64_t bytes = HeldBytes(*request_);
     ABSL_RETURN_IF_ERROR(core_.Admit(bytes));
     admitted_bytes_ = bytes;
     return absl::OkStatus();

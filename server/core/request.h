@@ -27,6 +27,7 @@ namespace inferd::server {
 inline constexpr size_t kMaxTensors = 4096;
 inline constexpr size_t kMaxParameters = 256;
 inline constexpr size_t kMaxRank = 32;
+inline constexpr size_t kMaxControlBytes = size_t{4} << 20;  // Of a call other than inference.
 
 template <typename... Pieces>
 absl::Status BadRequest(const Pieces&... pieces) {
@@ -78,6 +79,8 @@ struct InferRequest {
 
   // If set, `inputs` is empty: these are the bytes of the model's one input, for one item.
   std::optional<std::span<const std::byte>> raw_body;
+
+  size_t message_bytes = 0;  // As received. Names, ids and unknown fields take memory too.
 
   Clock::time_point deadline = kNever;
   std::atomic<bool> cancelled = false;  // May be set at any time.

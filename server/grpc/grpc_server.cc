@@ -1,13 +1,14 @@
 #include "server/grpc/grpc_server.h"
 
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
+#include <grpcpp/support/method_handler.h>
 
 #include <algorithm>
 #include <chrono>
 #include <deque>
+#include <functional>
 #include <limits>
 #include <string_view>
 #include <thread>
@@ -15,79 +16,114 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
-#include "proto/grpc_service.grpc.pb.h"
+#include "proto/grpc_service.pb.h"
 #include "server/base/log.h"
 #include "server/core/control.h"
 #include "server/grpc/goaway.h"
 #include "server/grpc/infer_calls.h"
+#include "server/grpc/reflection.h"
+#include "server/grpc/wire.h"
 
 namespace inferd::server {
 namespace {
 
-using Generated = inference::GRPCInferenceService;
+namespace stubs = grpc::internal;  // What generated services are made of.
 
 constexpr int kThreadsPerQueue = 2;  // One may run a model while the other serves.
 constexpr int kMaxControlThreads = 256;
 constexpr int kMaxCallsPerConnection = 8192;
 
-// Inference runs on completion queues, and takes its messages as bytes so as to check them before
-// they are parsed. The other calls may block, and have gRPC's own threads.
-class Service final : public Generated::WithRawMethod_ModelInfer<
-                          Generated::WithRawMethod_ModelStreamInfer<Generated::Service>> {
+#define INFERD_SERVICE "inference.GRPCInferenceService"
+#define INFERD_PATH(Method) "/" INFERD_SERVICE "/" #Method
+
+// Inference runs on completion queues. The other calls may block, and have gRPC's own threads.
+// A generated service would parse each message unchecked.
+class Service final : public grpc::Service {
  public:
-  explicit Service(Core* core) : core_(*core) {}
+  explicit Service(Core* core) : core_(*core) {
+    AddMethod(new stubs::RpcServiceMethod(INFERD_PATH(ModelInfer), stubs::RpcMethod::NORMAL_RPC,
+                                          nullptr));
+    AddMethod(new stubs::RpcServiceMethod(INFERD_PATH(ModelStreamInfer),
+                                          stubs::RpcMethod::BIDI_STREAMING, nullptr));
+    MarkMethodRaw(kInfer);
+    MarkMethodRaw(kStreamInfer);
 
-  grpc::Status ServerLive(grpc::ServerContext*, const inference::ServerLiveRequest*,
-                          inference::ServerLiveResponse* response) override {
-    response->set_live(true);
-    return grpc::Status::OK;
-  }
+    Add(INFERD_PATH(ServerLive), [](const auto&...) {
+      inference::ServerLiveResponse response;
+      response.set_live(true);
+      return Serialize(response);
+    });
+    Add(INFERD_PATH(ServerReady), [this](const auto&...) {
+      inference::ServerReadyResponse response;
+      response.set_ready(core_.IsReady());
+      return Serialize(response);
+    });
 
-  grpc::Status ServerReady(grpc::ServerContext*, const inference::ServerReadyRequest*,
-                           inference::ServerReadyResponse* response) override {
-    response->set_ready(core_.IsReady());
-    return grpc::Status::OK;
-  }
-
-#define INFERD_FORWARD(Method, check)                                                          \
-  grpc::Status Method(grpc::ServerContext* context, const inference::Method##Request* request, \
-                      inference::Method##Response* response) override {                        \
-    return ToGrpc(Forward(&Access::check, *context, *request, *response));                     \
-  }
-  INFERD_FORWARD(ServerMetadata, CheckUser)
-  INFERD_FORWARD(ModelReady, CheckUser)
-  INFERD_FORWARD(ModelMetadata, CheckUser)
-  INFERD_FORWARD(ModelConfig, CheckUser)
-  INFERD_FORWARD(ModelStatistics, CheckUser)
-  INFERD_FORWARD(RepositoryIndex, CheckUser)
-  INFERD_FORWARD(RepositoryModelLoad, CheckAdmin)
-  INFERD_FORWARD(RepositoryModelUnload, CheckAdmin)
-  INFERD_FORWARD(SystemSharedMemoryStatus, CheckUser)
-  INFERD_FORWARD(SystemSharedMemoryRegister, CheckUser)
-  INFERD_FORWARD(SystemSharedMemoryUnregister, CheckUser)
+#define INFERD_FORWARD(Method, check) \
+  Forward<inference::Method##Request>(INFERD_PATH(Method), &Access::check)
+    INFERD_FORWARD(ServerMetadata, CheckUser);
+    INFERD_FORWARD(ModelReady, CheckUser);
+    INFERD_FORWARD(ModelMetadata, CheckUser);
+    INFERD_FORWARD(ModelConfig, CheckUser);
+    INFERD_FORWARD(ModelStatistics, CheckUser);
+    INFERD_FORWARD(RepositoryIndex, CheckUser);
+    INFERD_FORWARD(RepositoryModelLoad, CheckAdmin);
+    INFERD_FORWARD(RepositoryModelUnload, CheckAdmin);
+    INFERD_FORWARD(SystemSharedMemoryStatus, CheckUser);
+    INFERD_FORWARD(SystemSharedMemoryRegister, CheckUser);
+    INFERD_FORWARD(SystemSharedMemoryUnregister, CheckUser);
 #undef INFERD_FORWARD
 
-  // No CUDA region can be registered, but clients list and clear them as a matter of course.
-  grpc::Status CudaSharedMemoryStatus(grpc::ServerContext*,
-                                      const inference::CudaSharedMemoryStatusRequest*,
-                                      inference::CudaSharedMemoryStatusResponse*) override {
-    return grpc::Status::OK;
+    // No CUDA region can be registered, but clients list and clear them as a matter of course.
+    for (const char* path :
+         {INFERD_PATH(CudaSharedMemoryStatus), INFERD_PATH(CudaSharedMemoryUnregister)}) {
+      Add(path,
+          [](const auto&...) { return Serialize(inference::CudaSharedMemoryStatusResponse()); });
+    }
   }
 
-  grpc::Status CudaSharedMemoryUnregister(grpc::ServerContext*,
-                                          const inference::CudaSharedMemoryUnregisterRequest*,
-                                          inference::CudaSharedMemoryUnregisterResponse*) override {
-    return grpc::Status::OK;
+  // Makes `queue` take its calls from this service.
+  void Feed(CallQueue& queue) {
+    queue.request_unary = [this](auto* context, auto* bytes, auto* writer, auto* events,
+                                 void* tag) {
+      RequestAsyncUnary(kInfer, context, bytes, writer, events, events, tag);
+    };
+    queue.request_stream = [this](auto* context, auto* stream, auto* events, void* tag) {
+      RequestAsyncBidiStreaming(kStreamInfer, context, stream, events, events, tag);
+    };
   }
 
  private:
-  template <typename Request, typename Response>
-  absl::Status Forward(absl::Status (Access::*check)(std::string_view) const,
-                       const grpc::ServerContext& context, const Request& request,
-                       Response& response) {
-    ABSL_RETURN_IF_ERROR((core_.options().access.*check)(Metadata(context, "authorization")));
-    ABSL_ASSIGN_OR_RETURN(response, control::Call(core_, request));
-    return absl::OkStatus();
+  using Bytes = grpc::ByteBuffer;
+  using Handler = std::function<absl::StatusOr<Bytes>(const grpc::ServerContext&, const Bytes&)>;
+
+  // In the order in which the methods are added.
+  static constexpr int kInfer = 0;
+  static constexpr int kStreamInfer = 1;
+
+  void Add(const char* path, Handler handler) {
+    auto call = [handler = std::move(handler)](Service*, grpc::ServerContext* context,
+                                               const Bytes* request, Bytes* response) {
+      absl::StatusOr<Bytes> result = handler(*context, *request);
+      if (result.ok()) response->Swap(&*result);
+      return ToGrpc(result.status());
+    };
+    AddMethod(new stubs::RpcServiceMethod(
+        path, stubs::RpcMethod::NORMAL_RPC,
+        new stubs::RpcMethodHandler<Service, Bytes, Bytes>(std::move(call), this)));
+  }
+
+  template <typename Request>
+  void Forward(const char* path, absl::Status (Access::*check)(std::string_view) const) {
+    Add(path,
+        [this, check](const grpc::ServerContext& context,
+                      const Bytes& bytes) -> absl::StatusOr<Bytes> {
+          ABSL_RETURN_IF_ERROR((core_.options().access.*check)(Metadata(context, "authorization")));
+          Request request;
+          ABSL_RETURN_IF_ERROR(ParseSmall(bytes, request));
+          ABSL_ASSIGN_OR_RETURN(const auto response, control::Call(core_, request));
+          return Serialize(response);
+        });
   }
 
   Core& core_;
@@ -123,18 +159,18 @@ void Configure(const GrpcServer::Options& options, grpc::ServerBuilder& builder)
         static_cast<grpc_compression_level>(options.compression_level));
   }
   grpc::ResourceQuota quota;
-  quota.Resize(options.max_incoming_bytes + 2 * options.max_message_bytes);
+  quota.Resize(options.max_queued_bytes + 2 * options.max_message_bytes);
   quota.SetMaxThreads(kMaxControlThreads);
   builder.SetResourceQuota(quota);
 }
 
 class Server final : public GrpcServer {
  public:
-  explicit Server(Core* core) : core_(core), service_(core) {}
+  Server(Core* core, int64_t max_unsent_bytes)
+      : core_(core), service_(core), unsent_(max_unsent_bytes) {}
 
   absl::Status Start(const Options& options) {
     grpc::EnableDefaultHealthCheckService(true);
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     Configure(options, builder);
     const bool is_ipv6 =
@@ -143,17 +179,13 @@ class Server final : public GrpcServer {
         absl::StrCat(is_ipv6 ? "[" : "", options.address, is_ipv6 ? "]" : "", ":", options.port);
     builder.AddListeningPort(address, Credentials(options.tls), &port_);
     builder.RegisterService(&service_);
+    builder.RegisterService(&reflection_);
     for (int i = 0; i < std::max(options.threads / kThreadsPerQueue, 1); ++i) {
       CallQueue& queue = queues_.emplace_back();
       queue.core = core_;
+      queue.unsent = &unsent_;
       queue.events = builder.AddCompletionQueue();
-      queue.request_unary = [this](auto* context, auto* bytes, auto* writer, auto* events,
-                                   void* tag) {
-        service_.RequestModelInfer(context, bytes, writer, events, events, tag);
-      };
-      queue.request_stream = [this](auto* context, auto* stream, auto* events, void* tag) {
-        service_.RequestModelStreamInfer(context, stream, events, events, tag);
-      };
+      service_.Feed(queue);
     }
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) {
@@ -180,7 +212,7 @@ class Server final : public GrpcServer {
   void SetServing(bool serving) override {
     grpc::HealthCheckServiceInterface& health = *server_->GetHealthCheckService();
     health.SetServingStatus("", serving);
-    health.SetServingStatus(Generated::service_full_name(), serving);
+    health.SetServingStatus(INFERD_SERVICE, serving);
   }
 
   void Stop(Clock::time_point deadline) override {
@@ -201,6 +233,8 @@ class Server final : public GrpcServer {
 
   Core* core_;
   Service service_;
+  ReflectionService reflection_;
+  UnsentReplies unsent_;
   std::deque<CallQueue> queues_;
   std::unique_ptr<grpc::Server> server_;
   std::vector<std::thread> threads_;
@@ -210,7 +244,7 @@ class Server final : public GrpcServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Core* core, const Options& options) {
-  auto server = std::make_unique<Server>(core);
+  auto server = std::make_unique<Server>(core, options.max_queued_bytes);
   ABSL_RETURN_IF_ERROR(server->Start(options));
   return server;
 }

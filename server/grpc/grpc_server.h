@@ -22,7 +22,8 @@ class GrpcServer {
     Tls tls;
     int threads = 2;
     int64_t max_message_bytes = int64_t{512} << 20;
-    int64_t max_incoming_bytes = int64_t{1} << 30;  // Still arriving, beside two of the largest.
+    // Of unread replies; and of messages still arriving, beside two of the largest.
+    int64_t max_queued_bytes = int64_t{1} << 30;
     int max_connections = 8192;
     int keepalive_time_ms = 7'200'000;
     int keepalive_timeout_ms = 20'000;

@@ -1,17 +1,14 @@
 #include "server/grpc/infer_calls.h"
 
-#include <grpcpp/impl/proto_utils.h>
-
 #include <chrono>
 #include <deque>
 #include <string>
-#include <tuple>
 #include <utility>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status_macros.h"
-#include "server/base/text.h"
 #include "server/grpc/infer_messages.h"
+#include "server/grpc/wire.h"
 
 namespace inferd::server {
 namespace {
@@ -23,11 +20,7 @@ using inference::ModelStreamInferResponse;
 constexpr int kListeningCalls = 64;  // For each queue, so that a burst finds calls ready.
 constexpr size_t kMaxUnsentPerStream = 1024;
 constexpr size_t kMaxUnsentBytesPerStream = size_t{64} << 20;
-constexpr size_t kMaxErrorBytes = 2000;  // Clients drop trailers over 8 KiB, escapes included.
-
-std::string ErrorText(const absl::Status& status) {
-  return Printable(status.message().substr(0, kMaxErrorBytes));
-}
+constexpr size_t kMaxRefusedIdBytes = 1024;
 
 absl::Status CheckUser(const Core& core, const grpc::ServerContext& context) {
   const Access& access = core.options().access;
@@ -40,24 +33,20 @@ Clock::time_point DeadlineOf(const grpc::ServerContext& context) {
   return left > std::chrono::years(1) ? kNever : Clock::now() + left;
 }
 
-absl::Status Parse(grpc::ByteBuffer& bytes, ModelInferRequest& message) {
-  if (bytes.Valid()) {
-    {
-      grpc::ProtoBufferReader reader(&bytes);
-      ABSL_RETURN_IF_ERROR(CheckFieldCount(reader));
-    }
-    if (grpc::SerializationTraits<ModelInferRequest>::Deserialize(&bytes, &message).ok()) {
-      return absl::OkStatus();
-    }
-  }
-  return BadRequest("the message is not a valid ModelInferRequest");
+// `request` then refers to the bytes of `message`.
+absl::Status Decode(const grpc::ServerContext& context, grpc::ByteBuffer& bytes,
+                    ModelInferRequest& message, InferRequest& request) {
+  request.deadline = DeadlineOf(context);
+  request.message_bytes = bytes.Length();
+  ABSL_RETURN_IF_ERROR(Parse(bytes, message));
+  return DecodeRequest(message, request);
 }
 
-grpc::ByteBuffer Serialize(const google::protobuf::MessageLite& message) {
-  grpc_slice bytes = grpc_slice_malloc(message.ByteSizeLong());
-  std::ignore = message.SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(bytes));
-  const grpc::Slice slice(bytes, grpc::Slice::STEAL_REF);
-  return {&slice, 1};
+// A client that is slow to read must not keep its inputs in memory as well. Clear() would keep
+// them.
+void Discard(ModelInferRequest& message, InferRequest& request) {
+  ModelInferRequest().Swap(&message);
+  request.inputs.clear();
 }
 
 // One operation of a call, as a completion queue's tag. While armed, it keeps the call alive.
@@ -85,6 +74,16 @@ class Call {
   ~Call() { --queue_.open_calls; }
 
  protected:
+  using Receipt = std::unique_ptr<UnsentReplies::Receipt>;
+
+  // The call is cancelled if its client leaves `reply` unread while others need the room.
+  absl::StatusOr<Receipt> CountUnsent(const google::protobuf::MessageLite& reply,
+                                      std::weak_ptr<Call> self) {
+    return queue_.unsent->Add(reply.ByteSizeLong(), [self = std::move(self)] {
+      if (const std::shared_ptr<Call> call = self.lock()) call->context_.TryCancel();
+    });
+  }
+
   CallQueue& queue_;
   grpc::ServerContext context_;
   Event started_;
@@ -109,38 +108,39 @@ class UnaryCall final : public Call, public std::enable_shared_from_this<UnaryCa
   void Start(bool ok) {
     if (!ok) return ended_.Disarm();
     Listen(&queue_);
-    if (const absl::Status status = Decode(); !status.ok()) return Finish(status);
+    absl::Status status = CheckUser(*queue_.core, context_);
+    if (status.ok()) status = Decode(context_, received_, message_, request_);
+    if (!status.ok()) return Finish(status);
     const SpareThread spare(queue_.thread_on_offer, request_);
     queue_.core->Infer({shared_from_this(), &request_},
                        [this](const absl::StatusOr<InferResponse>& response) { Finish(response); });
   }
 
-  absl::Status Decode() {
-    ABSL_RETURN_IF_ERROR(CheckUser(*queue_.core, context_));
-    ABSL_RETURN_IF_ERROR(Parse(received_, message_));
-    request_.deadline = DeadlineOf(context_);
-    return DecodeRequest(message_, request_);
+  absl::StatusOr<grpc::ByteBuffer> Encode(const absl::StatusOr<InferResponse>& response) {
+    ABSL_RETURN_IF_ERROR(response.status());
+    ModelInferResponse reply;
+    reply.set_id(message_.id());
+    ABSL_RETURN_IF_ERROR(EncodeResponse(*response, reply));
+    ABSL_ASSIGN_OR_RETURN(receipt_, CountUnsent(reply, weak_from_this()));
+    return Serialize(reply);
   }
 
   void Finish(const absl::StatusOr<InferResponse>& response) {
-    ModelInferResponse reply;
-    reply.set_id(message_.id());
-    const absl::Status status =
-        response.ok() ? EncodeResponse(*response, reply) : response.status();
-    // A client that is slow to read must not keep its inputs in memory as well.
-    ModelInferRequest spent;
-    spent.Swap(&message_);
+    const absl::StatusOr<grpc::ByteBuffer> reply = Encode(response);
+    received_.Clear();
+    Discard(message_, request_);
     void* tag = finished_.Arm([call = shared_from_this()](bool) {});
-    if (status.ok()) {
-      writer_.Finish(Serialize(reply), grpc::Status::OK, tag);
+    if (reply.ok()) {
+      writer_.Finish(*reply, grpc::Status::OK, tag);
     } else {
-      writer_.FinishWithError(ToGrpc(status), tag);
+      writer_.FinishWithError(ToGrpc(reply.status()), tag);
     }
   }
 
   grpc::ByteBuffer received_;
   ModelInferRequest message_;
   InferRequest request_;
+  Receipt receipt_;
   grpc::ServerAsyncResponseWriter<grpc::ByteBuffer> writer_{&context_};
 };
 
@@ -165,6 +165,7 @@ class StreamCall final : public Call, public std::enable_shared_from_this<Stream
     ModelInferRequest message;
     InferRequest request;
     grpc::ByteBuffer reply;
+    Receipt receipt;
     absl::Status status;
     bool answered = false;
   };
@@ -190,7 +191,7 @@ class StreamCall final : public Call, public std::enable_shared_from_this<Stream
       if (!turn->status.ok() && errors_end_stream_) return Finish(turn->status);
       writing_ = true;
       stream_.Write(turn->reply,
-                    wrote_.Arm([call = shared_from_this()](bool ok) { call->OnWrite(ok); }));
+                    wrote_.Arm([call = shared_from_this(), turn](bool ok) { call->OnWrite(ok); }));
     }
     if (!reading_ && !read_all_ && turns_.size() < kMaxUnsentPerStream &&
         unsent_bytes_ < kMaxUnsentBytesPerStream) {
@@ -213,9 +214,7 @@ class StreamCall final : public Call, public std::enable_shared_from_this<Stream
       Advance();
     }
     if (!ok) return;
-    turn->request.deadline = DeadlineOf(context_);
-    absl::Status status = Parse(turn->received, turn->message);
-    if (status.ok()) status = DecodeRequest(turn->message, turn->request);
+    const absl::Status status = Decode(context_, turn->received, turn->message, turn->request);
     if (!status.ok()) return OnAnswer(*turn, status);
     const SpareThread spare(queue_.thread_on_offer, turn->request);
     queue_.core->Infer({turn, &turn->request}, [call = shared_from_this(), turn](
@@ -231,9 +230,17 @@ class StreamCall final : public Call, public std::enable_shared_from_this<Stream
     (*reply.mutable_parameters())["triton_final_response"].set_bool_param(true);
     turn.status = response.ok() ? EncodeResponse(*response, reply) : response.status();
     if (!turn.status.ok()) message.set_error_message(ErrorText(turn.status));
+    if (auto receipt = CountUnsent(message, weak_from_this()); receipt.ok()) {
+      turn.receipt = *std::move(receipt);
+    } else {
+      turn.status.Update(receipt.status());
+      message.set_error_message(ErrorText(turn.status));
+      reply.clear_outputs();
+      reply.clear_raw_output_contents();
+      if (reply.id().size() > kMaxRefusedIdBytes) reply.clear_id();
+    }
     turn.reply = Serialize(message);
-    ModelInferRequest spent;
-    spent.Swap(&turn.message);
+    Discard(turn.message, turn.request);
     MutexLock lock(mutex_);
     turn.answered = true;
     unsent_bytes_ += turn.reply.Length();
@@ -283,16 +290,6 @@ void CallQueue::Serve() const {
   void* tag = nullptr;
   bool ok = false;
   while (events->Next(&tag, &ok)) static_cast<Event*>(tag)->Fire(ok);
-}
-
-grpc::Status ToGrpc(const absl::Status& status) {
-  return {static_cast<grpc::StatusCode>(status.code()), ErrorText(status)};
-}
-
-std::string_view Metadata(const grpc::ServerContext& context, const char* key) {
-  const auto found = context.client_metadata().find(key);
-  if (found == context.client_metadata().end()) return {};
-  return {found->second.data(), found->second.size()};
 }
 
 }  // namespace inferd::server

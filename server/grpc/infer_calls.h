@@ -12,10 +12,9 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <string_view>
 
-#include "absl/status/status.h"
 #include "server/core/core.h"
+#include "server/core/unsent_replies.h"
 
 namespace inferd::server {
 
@@ -28,6 +27,7 @@ struct CallQueue {
   void Serve() const;
 
   Core* core = nullptr;
+  UnsentReplies* unsent = nullptr;
   std::unique_ptr<grpc::ServerCompletionQueue> events;
 
   // These ask the service for its next call.
@@ -43,11 +43,6 @@ struct CallQueue {
   std::atomic<bool> thread_on_offer = false;
   std::atomic<int> open_calls = 0;  // Listening ones too.
 };
-
-grpc::Status ToGrpc(const absl::Status& status);
-
-// Empty if the client did not send the key.
-std::string_view Metadata(const grpc::ServerContext& context, const char* key);
 
 }  // namespace inferd::server
 

@@ -1,8 +1,5 @@
 #include "server/grpc/infer_messages.h"
 
-#include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/wire_format_lite.h>
-
 #include <algorithm>
 #include <cstring>
 #include <span>
@@ -21,36 +18,6 @@ using inference::InferTensorContents;
 
 // Protobuf's limit, less room for names and shapes.
 constexpr size_t kMaxResponseBytes = (size_t{2} << 30) - (size_t{1} << 20);
-
-constexpr int kMaxFields = 1 << 16;
-
-enum class Level { kRequest, kTensor, kContents };
-
-// False once `room` is spent. It stops at damage, which is for the parser to report.
-bool CountFields(google::protobuf::io::CodedInputStream& in, Level level, int& room) {
-  using Wire = google::protobuf::internal::WireFormatLite;
-  using Request = inference::ModelInferRequest;
-  for (uint32_t tag = in.ReadTag(); tag != 0; tag = in.ReadTag()) {
-    const int field = Wire::GetTagFieldNumber(tag);
-    const Wire::WireType type = Wire::GetTagWireType(tag);
-    const bool is_delimited = type == Wire::WIRETYPE_LENGTH_DELIMITED;
-    const bool is_value = level == Level::kContents && !is_delimited &&
-                          field < InferTensorContents::kBytesContentsFieldNumber;
-    if (type == Wire::WIRETYPE_START_GROUP || (!is_value && --room < 0)) return false;
-    const bool is_tensor = level == Level::kRequest && (field == Request::kInputsFieldNumber ||
-                                                        field == Request::kOutputsFieldNumber);
-    const bool is_contents =
-        level == Level::kTensor && field == Request::InferInputTensor::kContentsFieldNumber;
-    if (is_delimited && (is_tensor || is_contents)) {
-      const auto limit = in.ReadLengthAndPushLimit();
-      if (!CountFields(in, is_tensor ? Level::kTensor : Level::kContents, room)) return false;
-      in.PopLimit(limit);
-    } else if (!Wire::SkipField(&in, tag)) {
-      break;
-    }
-  }
-  return true;
-}
 
 Parameters::Value ToValue(const InferParameter& parameter) {
   switch (parameter.parameter_choice_case()) {
@@ -143,13 +110,6 @@ absl::Status DecodeContents(const InferTensorContents& contents, RequestInput& i
 }
 
 }  // namespace
-
-absl::Status CheckFieldCount(google::protobuf::io::ZeroCopyInputStream& bytes) {
-  google::protobuf::io::CodedInputStream in(&bytes);
-  int room = kMaxFields;
-  if (CountFields(in, Level::kRequest, room)) return absl::OkStatus();
-  return BadRequest("the message is not a ModelInferRequest of at most ", kMaxFields, " fields");
-}
 
 absl::Status DecodeRequest(const inference::ModelInferRequest& message, InferRequest& request) {
   if (std::cmp_greater(std::max(message.inputs_size(), message.outputs_size()), kMaxTensors)) {

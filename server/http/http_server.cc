@@ -8,6 +8,7 @@
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
 #include <boost/asio/ssl.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/strand.hpp>
@@ -24,6 +25,7 @@
 #include "absl/strings/match.h"
 #include "server/base/log.h"
 #include "server/core/request.h"
+#include "server/core/unsent_replies.h"
 #include "server/http/compression.h"
 
 namespace inferd::server {
@@ -49,6 +51,7 @@ Clock::duration TransferTime(size_t bytes) { return std::chrono::seconds(bytes >
 struct Shared {
   HttpServer::Options options;
   HttpHandler handler;
+  UnsentReplies unread{options.max_queued_bytes};
   std::atomic<int> connections = 0;
   std::atomic<int> unsent_responses = 0;
   std::atomic<int64_t> incoming_bytes = 0;
@@ -110,6 +113,10 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
   void OnTimer() {
     rings_at_ = kNever;
     if (Clock::now() < deadline_) return SetDeadline(deadline_);
+    Close();
+  }
+
+  void Close() {
     ErrorCode ignored;
     stream_.lowest_layer().close(ignored);
   }
@@ -164,7 +171,7 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
   bool CountIncoming(size_t bytes) {
     const auto own = static_cast<int64_t>(bytes);
     const int64_t total = shared_.incoming_bytes += own - std::exchange(incoming_bytes_, own);
-    return total <= shared_.options.max_incoming_bytes || total == own || bytes <= kReadSize;
+    return total <= shared_.options.max_queued_bytes || total == own || bytes <= kReadSize;
   }
 
   std::string_view Header(const char* name) const { return parser_->get()[name]; }
@@ -202,14 +209,28 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
     Send(ErrorResponse(status));
   }
 
+  // Counts the response as unread until OnSent().
+  absl::Status CountUnread(const HttpResponse& response) {
+    ABSL_ASSIGN_OR_RETURN(receipt_,
+                          shared_.unread.Add(response.body.size(), [weak = this->weak_from_this()] {
+                            if (const auto self = weak.lock())
+                              asio::post(self->stream_.get_executor(), [self] { self->Close(); });
+                          }));
+    return absl::OkStatus();
+  }
+
   void Send(HttpResponse response) {
+    if (response.is_inference) {
+      if (const absl::Status room = CountUnread(response); !room.ok())
+        return Send(ErrorResponse(room));
+    }
     response_ = {};
     response_.result(response.status);
     if (parser_->is_header_done()) response_.version(parser_->get().version());
     response_.set(http::field::content_type, response.content_type);
     if (response.status == 401) response_.set(http::field::www_authenticate, "Bearer");
     if (response.json_length) response_.set(kJsonLength, std::to_string(*response.json_length));
-    if (response.compressible && !encoding_.empty()) {
+    if (response.is_inference && !encoding_.empty()) {
       if (absl::StatusOr<std::string> body = Compress(encoding_, response.body); body.ok()) {
         response.body = *std::move(body);
         response_.set(http::field::content_encoding, encoding_);
@@ -226,6 +247,7 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
   void OnSent(ErrorCode error, size_t /*bytes*/) {
     if (std::exchange(owes_response_, false)) --shared_.unsent_responses;
     std::string().swap(response_.body());
+    receipt_.reset();
     if (error) return;
     if (!keep_alive_) {
       // Closing with unread bytes would reset the connection, and the client could lose the reply.
@@ -259,6 +281,7 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
   boost::beast::flat_buffer buffer_;
   std::optional<http::request_parser<http::string_body>> parser_;
   http::response<http::string_body> response_;
+  std::unique_ptr<UnsentReplies::Receipt> receipt_;
   int64_t incoming_bytes_ = 0;
   std::string_view encoding_;
   bool keep_alive_ = false;

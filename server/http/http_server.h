@@ -24,8 +24,9 @@ class HttpServer {
     Tls tls;
     int threads = 2;
     int max_connections = 8192;
-    int64_t max_body_bytes = int64_t{64} << 20;     // Before and after decompression.
-    int64_t max_incoming_bytes = int64_t{1} << 30;  // Of all bodies that are still arriving.
+    int64_t max_body_bytes = int64_t{64} << 20;  // Before and after decompression.
+    int64_t max_queued_bytes = int64_t{1}
+                               << 30;  // Of bodies still arriving, and of unread replies.
 
     // For a request's header. A body gets a second more for each 64 KiB, and a connection may
     // idle twenty times as long between requests.

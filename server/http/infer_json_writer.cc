@@ -103,7 +103,7 @@ absl::StatusOr<bool> WantsBinary(const InferRequest& request, const ResponseOutp
 
 absl::StatusOr<HttpResponse> EncodeInferBody(const InferRequest& request, const std::string& id,
                                              const InferResponse& response) {
-  HttpResponse http{.compressible = true};
+  HttpResponse http{.is_inference = true};
   std::string& json = http.body;
   json = id.empty() ? "{" : absl::StrCat(R"({"id":)", JsonString(id), ",");
   absl::StrAppend(&json, R"("model_name":)", JsonString(response.model), R"(,"model_version":")",

@@ -23,7 +23,7 @@ struct HttpResponse {
   const char* content_type = "application/json";
   std::optional<size_t> json_length;
   std::string body;
-  bool compressible = false;  // Triton's clients decompress only the results of inference.
+  bool is_inference = false;  // Only such results are large, or decompressed by Triton's clients.
 };
 
 // Must be called exactly once, from any thread.

@@ -25,8 +25,6 @@ namespace {
 namespace protobuf = google::protobuf;
 using Body = absl::StatusOr<std::string>;
 
-constexpr size_t kMaxControlBodyBytes = size_t{4} << 20;
-
 // What a path names, beside its route.
 struct Subject {
   std::string name;
@@ -84,7 +82,6 @@ Body ToJson(const protobuf::Message& message, bool with_defaults = true) {
 
 absl::Status FromJson(std::string_view json, protobuf::Message& message) {
   if (json.empty()) return absl::OkStatus();
-  if (json.size() > kMaxControlBodyBytes) return BadRequest("the body is too large for this call");
   protobuf::json::ParseOptions options;
   options.ignore_unknown_fields = true;
   const absl::Status status = protobuf::json::JsonStringToMessage(json, &message, options);
@@ -236,6 +233,7 @@ void Infer(Core& core, Subject subject, HttpRequest http, std::atomic<bool>& thr
   call->http = std::move(http);
   call->request.model = std::move(subject.name);
   call->request.version = std::move(subject.version);
+  call->request.message_bytes = call->http.body.size();
   absl::Status status = core.options().access.CheckUser(call->http.authorization);
   if (status.ok()) status = DecodeInferBody(call->http, call->request, call->id);
   if (!status.ok()) return respond(ErrorResponse(status));
@@ -271,6 +269,9 @@ void ProtocolRoutes::Handle(HttpRequest request, Respond respond) {
     }
     const absl::Status allowed = (core_.options().access.*route.check)(request.authorization);
     if (!allowed.ok()) return respond(ErrorResponse(allowed));
+    if (request.body.size() > kMaxControlBytes) {
+      return respond(ErrorResponse(BadRequest("the body is too large for this call")));
+    }
     return control_threads_.Schedule([this, &route, subject = std::move(subject),
                                       body = std::move(request.body),
                                       respond = std::move(respond)]() mutable {

@@ -3,8 +3,10 @@
 import gzip
 import json
 import queue
+import resource
 import socket
 import ssl
+import struct
 import subprocess
 import urllib.request
 
@@ -14,7 +16,7 @@ import pytest
 import tritonclient.grpc
 from tritonclient.utils import InferenceServerException
 
-from tests.e2e import models
+from tests.e2e import models, wire
 from tests.e2e.server import PATIENCE, ROOT, eventually, infer, tensors
 
 X = {"x": np.zeros((1, 4), np.float32)}
@@ -32,8 +34,8 @@ def served_models(repository):
     models.write(repository, "stuck", models.shift(1), never_full)
 
 
-def connect(server):
-    host, port = server.address("HTTP").split(":")
+def connect(server, purpose="HTTP"):
+    host, port = server.address(purpose).split(":")
     return socket.create_connection((host, int(port)), PATIENCE)
 
 
@@ -97,6 +99,122 @@ def test_a_damaged_grpc_message(serve):
             with pytest.raises(grpc.RpcError) as raised:
                 call(message)
             assert raised.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+
+
+def cap_memory(server, more):
+    limit = server.memory("VmData") + more
+    resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (limit, limit))
+
+
+def test_what_would_expand_is_refused_under_a_cap_on_memory(repository, serve):
+    models.write(repository, "square", square_model())
+    server = serve("--memory-budget=64MiB")
+    assert infer(server.grpc(), "square", {"x": np.ones(3, np.float32)})["y"].shape == (3, 3)
+    cap_memory(server, 500 * 10**6)
+    fields = wire.field(15, b"") * 2 * 10**7  # Over a gigabyte once parsed.
+    service = "/inference.GRPCInferenceService/"
+    hostile = [
+        (wire.INFER, fields),
+        (wire.INFER, wire.field(4, wire.field(2, fields))),  # In the value of a parameter.
+        (wire.INFER, wire.field(5, wire.field(3, bytes(7 * 10**7)))),  # A shape.
+        (wire.INFER, wire.infer_request("shift", "x", "FP32", [2**62, 4], b"")),
+        (wire.INFER, wire.infer_request("square", "x", "FP32", [20000], bytes(80000))),
+        (service + "ModelMetadata", fields),
+        ("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", fields),
+    ]
+    with grpc.insecure_channel(server.address("gRPC")) as channel:
+        for path, message in hostile:
+            with pytest.raises(grpc.RpcError) as raised:
+                channel.unary_unary(path)(message, timeout=30)
+            assert raised.value.code() == grpc.StatusCode.INVALID_ARGUMENT, raised.value
+        assert channel.unary_unary(service + "ServerLive")(fields, timeout=30) == b"\x08\x01"
+    deep = b'{"inputs":[{"datatype":"FP32","data":' + b"[" * 10**6
+    wide = b'{"inputs":[' + b'{"shape":[]},' * 10**6
+    for body in deep, wide:
+        assert server.fetch(PATH, body)[0] == 400
+    assert server.fetch(PATH, BODY)[0] == 200
+
+
+def square_model():
+    """The product of each pair of x, so that a small request has a large reply."""
+    b = models.Builder()
+    x = b.input("x", models.FLOAT, ["n"])
+    return b.finish(y=(b.Mul(b.Unsqueeze(x, [1]), x), models.FLOAT, ["n", "n"]))
+
+
+def call_without_reading(server, path, message):
+    """Speaks HTTP/2 itself, since a gRPC client would read the reply."""
+
+    def frame(kind, flags, stream, payload):
+        return len(payload).to_bytes(3) + struct.pack(">BBI", kind, flags, stream) + payload
+
+    headers = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "test"}
+    headers |= {"content-type": "application/grpc", "te": "trailers"}
+    block = b"".join(
+        bytes([0, len(name)]) + name.encode() + bytes([len(value)]) + value.encode()
+        for name, value in headers.items()
+    )
+    data, header, settings, end_stream, end_headers = 0, 1, 4, 1, 4
+    connection = connect(server, "gRPC")
+    connection.sendall(
+        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+        + frame(settings, 0, 0, b"")
+        + frame(header, end_headers, 1, block)
+        + frame(data, end_stream, 1, struct.pack(">BI", 0, len(message)) + message)
+    )
+    return connection
+
+
+@pytest.mark.parametrize("path", [wire.INFER, wire.STREAM_INFER, "/v2/models/square/infer"])
+def test_unread_replies_are_bounded(repository, serve, path):
+    models.write(repository, "square", square_model())
+    server = serve("--max-queue-bytes=1MiB")
+    x = np.ones(2048, np.float32)  # The reply has 16 MiB, which no socket buffers.
+    if path.startswith("/v2"):
+        client, deaf = server.http(), connect(server)
+        head = f"POST {path} HTTP/1.1\r\nHost: test\r\nContent-Length: {x.nbytes}\r\n"
+        deaf.sendall(f"{head}Inference-Header-Content-Length: 0\r\n\r\n".encode() + x.tobytes())
+    else:
+        message = wire.infer_request("square", "x", "FP32", x.shape, x.tobytes())
+        client, deaf = server.grpc(), call_without_reading(server, path, message)
+
+    def refusal():
+        try:
+            infer(client, "shift", X)
+        except InferenceServerException as error:
+            return str(error)
+
+    with deaf:
+        assert "16.0 MiB of replies unread" in eventually(refusal)
+    eventually(lambda: not refusal())
+
+
+def test_all_of_a_message_counts_as_queued(serve):
+    server = serve("--max-queue-bytes=1MiB")
+    client, inputs = server.grpc(), tensors(tritonclient.grpc, X)
+    waiting = client.async_infer("stuck", inputs, lambda **_: None, request_id="a" * 2**20)
+    eventually(lambda: server.metric("inferd_queued_bytes") > 0)
+    with pytest.raises(InferenceServerException, match="UNAVAILABLE"):
+        infer(client, "shift", X)
+    waiting.cancel()
+
+
+def test_kill_9_while_the_cache_is_written_does_not_harm_the_next_start(launch, serve, tmp_path):
+    cache = tmp_path / "cache"
+    first = launch(cache=cache)
+    while not any(path.is_file() for path in cache.rglob("*")):
+        assert first.process.poll() is None, first.log
+    first.process.kill()
+    assert infer(serve(cache=cache).grpc(), "shift", X)["y"][0, 0] == 1
+
+
+@pytest.mark.parametrize("backend", ["auto", "vulkan", "opencl"])
+def test_a_missing_driver_gives_one_line(launch, tmp_path, backend):
+    nowhere = dict.fromkeys(["VK_DRIVER_FILES", "OCL_ICD_VENDORS"], str(tmp_path / "none"))
+    server = launch(backend=backend, env=nowhere)
+    assert server.process.wait(PATIENCE) == 1
+    (line,) = server.log.splitlines()
+    assert "driver" in line
 
 
 def test_odd_but_valid_http(serve):

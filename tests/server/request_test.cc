@@ -6,13 +6,18 @@
 #include <unistd.h>
 
 #include <array>
+#include <chrono>
 #include <cmath>
 #include <limits>
+#include <memory>
 #include <random>
 #include <string>
+#include <vector>
 
 #include "server/base/text.h"
 #include "server/core/metrics.h"
+#include "server/core/unsent_replies.h"
+#include "server/grpc/field_count.h"
 #include "server/grpc/infer_messages.h"
 #include "server/http/compression.h"
 #include "server/http/infer_json.h"
@@ -225,18 +230,49 @@ TEST(GrpcMessageTest, TypedContentsMustSuitTheirType) {
   EXPECT_ERROR(decode(), kInvalidArgument, "2 entries for 1 inputs");
 }
 
+absl::Status CheckFields(const google::protobuf::Message& message) {
+  const std::string bytes = message.SerializeAsString();
+  google::protobuf::io::ArrayInputStream stream(bytes.data(), static_cast<int>(bytes.size()));
+  return CheckFieldCount(stream, *message.GetDescriptor());
+}
+
 TEST(GrpcMessageTest, ManyPartsAreRefusedBeforeParsing) {
-  inference::ModelInferRequest message;
-  inference::InferTensorContents& contents = *message.add_inputs()->mutable_contents();
-  const auto check = [&] {
-    const std::string bytes = message.SerializeAsString();
-    google::protobuf::io::ArrayInputStream stream(bytes.data(), static_cast<int>(bytes.size()));
-    return CheckFieldCount(stream);
-  };
-  for (int i = 0; i < 100000; ++i) contents.add_fp32_contents(1);
-  EXPECT_OK(check());
-  for (int i = 0; i < 100000; ++i) contents.add_bytes_contents();
-  EXPECT_ERROR(check(), kInvalidArgument, "fields");
+  constexpr int kMany = 70000;
+  inference::ModelInferRequest values;
+  inference::InferTensorContents& contents = *values.add_inputs()->mutable_contents();
+  for (int i = 0; i < kMany; ++i) contents.add_fp32_contents(1);
+  EXPECT_OK(CheckFields(values));
+  for (int i = 0; i < kMany; ++i) contents.add_bytes_contents();
+  EXPECT_ERROR(CheckFields(values), kInvalidArgument, "fields");
+
+  inference::ModelInferRequest sizes;
+  auto& input = *sizes.add_inputs();
+  for (int i = 0; i < kMany; ++i) input.add_shape(1);
+  EXPECT_ERROR(CheckFields(sizes), kInvalidArgument, "fields");
+
+  inference::ModelInferRequest nested;
+  inference::InferParameter& parameter = (*nested.mutable_parameters())["p"];
+  for (int i = 0; i < kMany; ++i) parameter.mutable_unknown_fields()->AddVarint(15, 0);
+  EXPECT_ERROR(CheckFields(nested), kInvalidArgument, "fields");
+}
+
+TEST(UnsentRepliesTest, RefusesWhileFull) {
+  UnsentReplies unsent(100, std::chrono::hours(1));
+  const auto add = [&](size_t bytes) { return unsent.Add(bytes, [] { ADD_FAILURE(); }); };
+  ASSERT_OK_AND_ASSIGN(auto large, add(1000));
+  EXPECT_ERROR(add(1), kUnavailable, "unread");
+  large.reset();
+  EXPECT_OK(add(1));
+}
+
+TEST(UnsentRepliesTest, DropsTheOldestOnceOutOfPatience) {
+  UnsentReplies unsent(100, /*patience=*/{});
+  std::vector<int> dropped;
+  std::vector<std::unique_ptr<UnsentReplies::Receipt>> receipts;
+  for (int i = 0; i < 4; ++i) {
+    ASSERT_OK_AND_ASSIGN(receipts.emplace_back(), unsent.Add(60, [&, i] { dropped.push_back(i); }));
+  }
+  EXPECT_THAT(dropped, ElementsAre(0, 1));
 }
 
 TEST(CompressionTest, StopsAtTheLimit) {

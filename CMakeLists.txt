@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.29)
 project(inferd VERSION 0.1.0 LANGUAGES C CXX)
 
 option(INFERD_BUILD_TESTS "Build the tests" ON)
+option(INFERD_BUILD_FUZZERS "Build the fuzzers, which need clang" OFF)
 
 include(cmake/targets.cmake)
 

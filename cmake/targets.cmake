@@ -19,7 +19,8 @@ add_compile_definitions(NDEBUG)
 
 function(inferd_configure target)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
-  target_compile_options(${target} PRIVATE -Wall -Wextra -Werror -Wno-missing-field-initializers)
+  target_compile_options(${target} PRIVATE
+    -Wall -Wextra $<IF:$<CXX_COMPILER_ID:GNU>,-Werror,-Wthread-safety> -Wno-missing-field-initializers)
 endfunction()
 
 # Parsing the standard library and Abseil is most of a file's compile time, so all targets share it.

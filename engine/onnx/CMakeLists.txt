@@ -51,4 +51,5 @@ inferd_library(inferd_onnx
     absl::cleanup absl::flat_hash_set absl::no_destructor)
 
 # Operators only call the builder, so inlining would buy nothing but build time.
-target_compile_options(inferd_onnx PRIVATE -fno-inline-functions -fno-inline-small-functions)
+target_compile_options(inferd_onnx PRIVATE
+  "$<$<CXX_COMPILER_ID:GNU>:-fno-inline-functions;-fno-inline-small-functions>")

@@ -27,5 +27,6 @@ endfunction()
 
 inferd_proto_library(inferd_config_proto FILE model_config)
 inferd_proto_library(inferd_message_proto FILE grpc_service DEPS inferd_config_proto)
-inferd_proto_library(inferd_reflection_proto FILE reflection)
+inferd_proto_library(inferd_health_proto FILE health)
+inferd_proto_library(inferd_reflection_proto FILE reflection DEPS inferd_health_proto)
 inferd_proto_library(inferd_proto FILE grpc_service STUBS DEPS inferd_message_proto gRPC::grpc++)

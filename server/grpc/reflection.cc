@@ -5,6 +5,7 @@
 #include <grpcpp/support/sync_stream.h>
 
 #include "proto/grpc_service.pb.h"
+#include "proto/health.pb.h"
 #include "proto/reflection.pb.h"
 #include "server/grpc/wire.h"
 
@@ -24,8 +25,7 @@ void AddFile(const protobuf::FileDescriptor& file, Response::Files& files) {
 }
 
 Response Answer(const Request& request) {
-  const protobuf::FileDescriptor& protocol = *inference::ModelInferRequest::descriptor()->file();
-  const protobuf::DescriptorPool& pool = *protocol.pool();
+  const protobuf::DescriptorPool& pool = *protobuf::DescriptorPool::generated_pool();
   Response response;
   response.set_valid_host(request.host());
   *response.mutable_original_request() = request;
@@ -36,7 +36,11 @@ Response Answer(const Request& request) {
   if (file != nullptr) {
     AddFile(*file, *response.mutable_files());
   } else if (request.has_list_services()) {
-    response.mutable_services()->add_service()->set_name(protocol.service(0)->full_name());
+    for (const protobuf::Descriptor* message : {grpc::health::v1::HealthCheckRequest::descriptor(),
+                                                inference::ModelInferRequest::descriptor()}) {
+      response.mutable_services()->add_service()->set_name(
+          message->file()->service(0)->full_name());
+    }
   } else if (pool.FindMessageTypeByName(request.all_extension_numbers_of_type()) != nullptr) {
     response.mutable_extension_numbers()->set_base_type_name(
         request.all_extension_numbers_of_type());

@@ -5,7 +5,7 @@
 
 namespace inferd::server {
 
-// Describes the inference service to tools such as grpcurl. gRPC's own reflection parses whatever
+// Describes the services to tools such as grpcurl. gRPC's own reflection parses whatever
 // it is sent, and a message of unknown fields takes thirty times its size once parsed.
 class ReflectionService final : public grpc::Service {
  public:

@@ -169,7 +169,8 @@ def soak(folder, requests, backend, processes):
             for fifth in range(5):
                 shares = [(*share, f"{fifth}/{i}") for i in range(processes)]
                 outcomes = sum(pool.starmap(send, shares), outcomes)
-                resident.append(server.resident_bytes())
+                # The kernel may drop the pages of libraries at any time, which would hide a leak.
+                resident.append(server.memory("RssAnon") + server.memory("RssShmem"))
                 faults = sum(n for outcome, n in outcomes.items() if outcome not in GOOD_OUTCOMES)
                 print(
                     f"{outcomes.total():>9} requests in {time.monotonic() - start:.0f} s,",

@@ -172,8 +172,10 @@ def test_unread_replies_are_bounded(repository, serve, path):
     x = np.ones(2048, np.float32)  # The reply has 16 MiB, which no socket buffers.
     if path.startswith("/v2"):
         client, deaf = server.http(), connect(server)
-        head = f"POST {path} HTTP/1.1\r\nHost: test\r\nContent-Length: {x.nbytes}\r\n"
-        deaf.sendall(f"{head}Inference-Header-Content-Length: 0\r\n\r\n".encode() + x.tobytes())
+        tensor = {"name": "x", "datatype": "FP32", "shape": x.shape, "data": x.tolist()}
+        body = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}})
+        head = f"POST {path} HTTP/1.1\r\nHost: test\r\nContent-Length: {len(body)}\r\n\r\n"
+        deaf.sendall((head + body).encode())
     else:
         message = wire.infer_request("square", "x", "FP32", x.shape, x.tobytes())
         client, deaf = server.grpc(), call_without_reading(server, path, message)
@@ -213,8 +215,8 @@ def test_a_missing_driver_gives_one_line(launch, tmp_path, backend):
     nowhere = dict.fromkeys(["VK_DRIVER_FILES", "OCL_ICD_VENDORS"], str(tmp_path / "none"))
     server = launch(backend=backend, env=nowhere)
     assert server.process.wait(PATIENCE) == 1
-    (line,) = server.log.splitlines()
-    assert "driver" in line
+    _version, line = server.log.splitlines()
+    assert "driver offers a device" in line
 
 
 def test_odd_but_valid_http(serve):

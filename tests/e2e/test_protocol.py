@@ -236,6 +236,7 @@ def test_grpc_health_and_reflection(server):
         list_services, find_symbol = b"\x3a\x00", bytes([0x22, len(service)]) + service
         listing, descriptors = reflect(iter([list_services, find_symbol]))
     assert service in listing
+    assert b"grpc.health.v1.Health" in listing
     assert b"ModelInferRequest" in descriptors
     assert b"ModelDynamicBatching" in descriptors
 

@@ -59,6 +59,7 @@ dist: build  ## build/dist/inferd.tar.xz; XZ_LEVEL=0 is quicker and larger
 	cmake/dist.sh inferd $(XZ_LEVEL) build/release/bin/inferd build/release/bin/inferctl
 
 image: dist  ## The container image; DRIVERS=nvidia leaves Mesa out
+	cp deploy/entrypoint.sh build/dist
 	$(IMAGE_BUILD) --file deploy/Containerfile --build-arg DRIVERS=$(DRIVERS) \
 	  --tag inferd:$(lastword $(shell build/release/bin/inferctl --version))$(if $(filter nvidia,$(DRIVERS)),-nvidia) build/dist
 

@@ -393,9 +393,6 @@ std::variant<Flags, int> ParseFlags(int argc, const char* const* argv) {
   Flags flags;
   flags.accelerator.cache_dir = DefaultCacheDir();
   Pending pending;
-  // Launch lines written for Triton expect its default, which is every interface.
-  const bool as_triton = argc > 0 && std::filesystem::path(argv[0]).filename() == "tritonserver";
-  pending.address = as_triton ? "0.0.0.0" : "127.0.0.1";
   pending.grpc.threads = pending.http.threads = std::clamp(UsableCores(), 2, 32);
 
   CLI::App app("Serves ONNX models on any GPU with a Vulkan or OpenCL driver.", "inferd");

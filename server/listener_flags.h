@@ -10,7 +10,7 @@ namespace inferd::server {
 
 // The flags for ports, TLS and tokens, as given.
 struct ListenerFlags {
-  std::string address;
+  std::string address = "127.0.0.1";
   std::string grpc_address;
   std::string http_address;
   std::string metrics_address;

@@ -36,21 +36,25 @@ def test_an_outside_project_builds_against_the_installed_client(tmp_path):
     assert answer.strip().endswith(":square")
 
 
-def launch_flags(name):
-    text = (DEPLOY / name).read_text()
-    if name == "Containerfile":
-        lines = re.findall(r"^(?:ENTRYPOINT|CMD) (.*)", text, re.MULTILINE)
-        return [word for line in lines for word in json.loads(line)][1:]
-    return re.search(r"^ExecStart=\S+ (.*) \$INFERD_ARGS", text, re.MULTILINE)[1].split()
+def launch_line(name):
+    """The program and arguments of one way to start, with the example repository."""
+    if name == "systemd":
+        line = re.search(r"^ExecStart=\S+ (.*) \$INFERD_ARGS", UNIT.read_text(), re.MULTILINE)[1]
+        words = [INFERD, *line.split()]
+    elif name == "image":
+        line = re.search(r"^CMD (.*)", (DEPLOY / "Containerfile").read_text(), re.MULTILINE)[1]
+        words = [DEPLOY / "entrypoint.sh", *json.loads(line)]
+    else:
+        words = [DEPLOY / "entrypoint.sh", "tritonserver", "--model-store=/mnt/models"]
+    return [re.sub(r"=/\S*models$", f"={DEPLOY}/models", str(word)) for word in words]
 
 
-@pytest.mark.parametrize("name", ["Containerfile", "systemd/inferd.service"])
-def test_a_launch_line_refuses_a_cpu_driver(name, tmp_path):
-    cpu_only = {"OCL_ICD_VENDORS": str(ROOT / "build/pocl/etc/OpenCL/vendors")}
-    flags = [re.sub(r"(?<=repository=).*", str(DEPLOY / "models"), f) for f in launch_flags(name)]
-    with Server(*flags, "--address=127.0.0.1", cache=tmp_path, backend="opencl", env=cpu_only) as s:
-        assert s.process.wait(120) == 1
-        assert "GPU" in s.log
+@pytest.mark.parametrize("name", ["systemd", "image", "image in place of Triton's"])
+def test_a_launch_line_refuses_a_cpu_driver(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(INFERD.parent), prepend=":")
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(ROOT / "build/pocl/etc/OpenCL/vendors"))
+    here = ["--address=127.0.0.1", "--backend=opencl", f"--cache-dir={tmp_path}"]
+    assert "a GPU is required" in run(*launch_line(name), *here, code=1).stderr
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")

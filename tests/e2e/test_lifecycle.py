@@ -237,15 +237,14 @@ def test_systemd_hears_of_readiness(repository, launch, tmp_path):
         assert server.grpc().is_model_ready("shift")
 
 
-def test_a_triton_launch_line(repository, serve, launch, tmp_path):
+def test_a_triton_launch_line(repository, serve, launch):
     models.write(repository, "shift", models.shift(1))
-    (tmp_path / "tritonserver").symlink_to(INFERD)
     flags = (
         "--allow-grpc=true --allow-http 1 --strict-model-config=false --log-verbose=1 --id=triton "
         "--disable-auto-complete-config --pinned-memory-pool-byte-size 1000 --log-format=json "
         "--backend-config=onnxruntime,default-max-batch-size=8"
     )
-    server = serve(*flags.split(), program=tmp_path / "tritonserver")
+    server = serve(*flags.split())
     assert server.grpc().get_model_config("shift").config.max_batch_size == 8
     assert server.grpc().get_server_metadata().name == "triton"
     messages = [json.loads(line)["message"] for line in server.log.splitlines()]

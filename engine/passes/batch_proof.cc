@@ -114,6 +114,8 @@ class Proof {
     if (!value.HasSymbol(symbol_) || PerRow(value)) return true;
     if (guard.kind == Guard::kZero) return false;
     if (guard.kind == Guard::kNonZero) return IsNonNegative(value - 1) || IsNonNegative(-value - 1);
+    // rows * n is positive, or above a bound that is not, for fewer rows too.
+    if (value.constant() >= -1 && PerRow(value - value.constant())) return true;
     const Expr next = value.ReplaceSymbols(
         [&](int id) { return id == symbol_ ? std::optional(batch_ + 1) : std::nullopt; });
     return IsNonNegative(value) || IsNonNegative(value - next);

@@ -61,7 +61,10 @@ def judge(
     if error < max(TOLERANCE[precision], 2 * spread):
         return True, f"{error:.0e}"
     if subject.discrete and precision != "fp32" and all(np.isfinite(a).all() for a in actual):
-        return True, "finite only"
+        if math.isinf(error):
+            return True, "finite only"
+        if error < subject.garbage:
+            return True, f"{error:.0e} (rounded differently)"
     return False, "WRONG SHAPE OR NAN" if math.isinf(error) else f"WRONG {error:.1e}"
 
 

@@ -1,5 +1,6 @@
 """The full-size models that must give onnxruntime's answers, and the shapes to try."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,9 @@ class Subject:
     # Rounding can change which results there are, so below fp32 they need only be finite.
     discrete: bool = False
 
+    # The error that a discrete subject must still stay under, whenever its shapes are right.
+    garbage: float = math.inf
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -54,6 +58,7 @@ SUBJECTS = {
         _shapes("length", (11,), (37,), (90,)),
         ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
         discrete=True,
+        garbage=0.1,
     ),
     "whisper_encoder": Subject(_shapes("batch", (1,), (2,), (3,))),
     "gpt2_past": Subject(_shapes("batch length past", (1, 12, 0), (1, 1, 12), (3, 5, 61))),

@@ -132,6 +132,16 @@ TEST_F(BatchProofTest, AnUpperLimitOnRowsIsHarmless) {
   EXPECT_EQ(Kind(x), BatchVerdict::kIndependent);
 }
 
+TEST_F(BatchProofTest, AGuardThatATensorIsNotEmptyIsHarmless) {
+  sizes.Less(0, batch * FloorDiv(length, 2));
+  EXPECT_EQ(Kind(x), BatchVerdict::kIndependent);
+}
+
+TEST_F(BatchProofTest, ALowerLimitOnRowsIsUnproven) {
+  sizes.Less(1, batch * FloorDiv(length, 2));
+  EXPECT_EQ(Kind(x), BatchVerdict::kUnproven);
+}
+
 TEST_F(BatchProofTest, AModelThatTreatsOneRowDifferentlyIsUnproven) {
   sizes.Equal(batch, 1);
   EXPECT_EQ(Kind(x), BatchVerdict::kUnproven);

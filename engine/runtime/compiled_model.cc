@@ -12,6 +12,7 @@
 #include "absl/time/clock.h"
 #include "engine/onnx/onnx_model.h"
 #include "engine/runtime/context.h"
+#include "engine/runtime/split_check.h"
 #include "engine/runtime/underflow.h"
 
 namespace inferd {
@@ -22,6 +23,13 @@ std::string IdentityOf(const std::filesystem::path& file) {
   std::error_code ignored;
   return absl::StrCat(std::filesystem::absolute(file, ignored).lexically_normal().string(), "\n",
                       std::filesystem::file_size(file, ignored));
+}
+
+// Tells retrained weights from the old, though they have the same size.
+std::string VersionOf(const std::filesystem::path& file) {
+  std::error_code ignored;
+  const auto written = std::filesystem::last_write_time(file, ignored);
+  return absl::StrCat(IdentityOf(file), "\n", written.time_since_epoch().count());
 }
 
 // Some models overflow fp16 on every input. Those mostly skip the attempt, but keep trying it now
@@ -92,6 +100,20 @@ absl::StatusOr<std::vector<Tensor>> CompiledSession::Run(absl::Time deadline) {
   return absl::InternalError("the sizes that depend on this input's data do not settle");
 }
 
+absl::StatusOr<std::vector<Tensor>> RunOnce(Session& session, std::span<const Tensor> inputs,
+                                            absl::Time deadline) {
+  std::vector<Dims> dims;
+  for (const Tensor& input : inputs) dims.push_back(input.dims);
+  ABSL_ASSIGN_OR_RETURN(const auto places, session.Stage(dims));
+  for (size_t i = 0; i < inputs.size(); ++i) std::ranges::copy(inputs[i].bytes, places[i].begin());
+  ABSL_ASSIGN_OR_RETURN(std::vector<Tensor> outputs, session.Run(deadline));
+  for (Tensor& output : outputs) {
+    output =
+        Tensor::FromBytes(output.dtype, output.dims, {output.bytes.begin(), output.bytes.end()});
+  }
+  return outputs;
+}
+
 absl::StatusOr<std::unique_ptr<Model>> Model::Load(const std::filesystem::path& file,
                                                    Accelerator* accelerator,
                                                    const ModelOptions& options) {
@@ -100,11 +122,22 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(const std::filesystem::path& 
 
 absl::StatusOr<std::unique_ptr<CompiledModel>> CompiledModel::Load(
     const std::filesystem::path& file, Accelerator* accelerator, const ModelOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<OnnxModel> onnx, OnnxModel::Load(file));
-  auto variants =
-      std::make_unique<Variants>(std::move(onnx), IdentityOf(file), accelerator, options);
-  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Variant> example, variants->Load());
-  return absl::WrapUnique(new CompiledModel(accelerator, std::move(variants), example.get()));
+  SplitCheck check(accelerator, VersionOf(file));
+  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<OnnxModel> onnx, OnnxModel::Load(file));
+  const auto load = [&](Variants::Mode mode) -> absl::StatusOr<std::unique_ptr<CompiledModel>> {
+    auto variants = std::make_unique<Variants>(onnx, IdentityOf(file), accelerator, options, mode);
+    ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<const Variant> example, variants->Load());
+    return absl::WrapUnique(new CompiledModel(accelerator, std::move(variants), example.get()));
+  };
+  ABSL_RETURN_IF_ERROR(check.Begin(onnx, options.precision));
+  if (!check.failed()) {
+    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<CompiledModel> model, load(Variants::kFastest));
+    ABSL_RETURN_IF_ERROR(check.Finish(*model->variants_));
+    if (!check.failed()) return model;
+  }
+  accelerator->context().warn(absl::StrCat(
+      file.string(), " magnifies rounding, so its fp32 products do not use the matrix unit"));
+  return load(Variants::kUnsplit);
 }
 
 CompiledModel::CompiledModel(Accelerator* accelerator, std::unique_ptr<Variants> variants,

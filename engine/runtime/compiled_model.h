@@ -39,6 +39,10 @@ class CompiledSession final : public Session {
   std::shared_ptr<const Program> finisher_;
 };
 
+// Stages the inputs and runs. The outputs own their bytes.
+absl::StatusOr<std::vector<Tensor>> RunOnce(Session& session, std::span<const Tensor> inputs,
+                                            absl::Time deadline);
+
 class CompiledModel final : public Model {
  public:
   static absl::StatusOr<std::unique_ptr<CompiledModel>> Load(const std::filesystem::path& file,

@@ -70,12 +70,13 @@ ProgramOptions OptionsFor(const Target& target, Precision precision) {
           .chains = target.PrefersChains()};
 }
 
-Variants::Variants(std::unique_ptr<OnnxModel> model, std::string identity, Accelerator* accelerator,
-                   const ModelOptions& options)
+Variants::Variants(std::shared_ptr<OnnxModel> model, std::string identity, Accelerator* accelerator,
+                   const ModelOptions& options, Mode mode)
     : model_(std::move(model)),
       identity_(absl::StrCat(identity, "\n", static_cast<int>(options.precision))),
       accelerator_(accelerator),
-      options_(options) {}
+      options_(options),
+      mode_(mode) {}
 
 absl::StatusOr<std::shared_ptr<const Variant>> Variants::Load() {
   const MutexLock lock(build_mutex_);
@@ -135,7 +136,7 @@ absl::StatusOr<std::shared_ptr<const Variant>> Variants::Get(const Need& need) {
   const MutexLock lock(build_mutex_);
   // Timing kernels beside live requests would slow those and mislead the tuner.
   ABSL_ASSIGN_OR_RETURN(auto variant, FindOrBuild(need, {.options = options_.tuning}));
-  Save();
+  if (mode_ != kReference) Save();
   return variant;
 }
 
@@ -175,7 +176,10 @@ absl::StatusOr<std::unique_ptr<Program>> Variants::Plan(const Graph& graph,
                                                         bool without_fp16) const {
   const Precision precision =
       without_fp16 || !weights_fit_fp16_ ? Precision::kModel : options_.precision;
-  return PlanProgram(graph, OptionsFor({accelerator_->info(), accelerator_->unit()}, precision));
+  ProgramOptions options = OptionsFor({accelerator_->info(), accelerator_->unit()}, precision);
+  if (mode_ != kFastest) options.split_fp32_products = false;
+  if (mode_ == kReference) options.chains = false;
+  return PlanProgram(graph, options);
 }
 
 Variants::Built Variants::Finish(const Graph& graph, std::unique_ptr<Program> program,
@@ -187,7 +191,7 @@ Variants::Built Variants::Finish(const Graph& graph, std::unique_ptr<Program> pr
   DeviceContext& context = accelerator_->context();
   const auto compile = [&] {
     // A CPU driver compiles too slowly for more size classes than are asked for.
-    const bool spread = !accelerator_->info().is_cpu;
+    const bool spread = !accelerator_->info().is_cpu && mode_ != kReference;
     return CompileProgram(context, weights_,
                           {ChooseSamples(*program, options_.tuning_shapes, spread), tuning},
                           *program);

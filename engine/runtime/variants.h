@@ -57,9 +57,15 @@ ProgramOptions OptionsFor(const Target& target, Precision precision);
 // Thread-safe. Variants are built one at a time, which holds up only those who need a new one.
 class Variants {
  public:
+  enum Mode {
+    kFastest,
+    kUnsplit,    // Never splits fp32 products.
+    kReference,  // The same, with as few kernels as one run needs.
+  };
+
   // `identity` names the model in the cache folder.
-  Variants(std::unique_ptr<OnnxModel> model, std::string identity, Accelerator* accelerator,
-           const ModelOptions& options);
+  Variants(std::shared_ptr<OnnxModel> model, std::string identity, Accelerator* accelerator,
+           const ModelOptions& options, Mode mode);
 
   // Builds and tunes those for guessed sizes, for the options' shapes, and that served last time.
   // Returns one for the model's example, or null if it has none.
@@ -88,10 +94,11 @@ class Variants {
   void Insert(std::shared_ptr<const Variant> variant);
   void Save() const;
 
-  const std::unique_ptr<OnnxModel> model_;
+  const std::shared_ptr<OnnxModel> model_;
   const std::string identity_;
   Accelerator* const accelerator_;
   const ModelOptions options_;
+  const Mode mode_;
   WeightStore weights_;
 
   Mutex build_mutex_;

@@ -7,6 +7,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "engine/graph/trial_data.h"
 #include "proto/model_config.pb.h"
 #include "server/base/text.h"
 #include "server/base/time.h"

@@ -18,10 +18,6 @@ namespace inferd::server {
 
 Tensor ZeroTensor(DType dtype, Dims dims);
 
-// Floats lie between 0 and 1. Other types are mostly 1 and sometimes 0, which suits masks, segment
-// numbers and indices alike.
-Tensor RandomTensor(DType dtype, Dims dims, uint64_t seed);
-
 // The model's example sizes, with `rows` rows if it has a batch axis.
 std::vector<Dims> ExampleWithRows(const Model& model, int64_t rows);
 

@@ -1,7 +1,5 @@
 #include "tests/conformance/subject.h"
 
-#include <algorithm>
-#include <cstddef>
 #include <filesystem>
 #include <memory>
 #include <span>
@@ -14,6 +12,7 @@
 #include "absl/time/time.h"
 #include "engine/onnx/onnx_model.h"
 #include "engine/runtime/accelerator.h"
+#include "engine/runtime/compiled_model.h"
 #include "engine/runtime/model.h"
 #include "tests/support/evaluated_model.h"
 #include "tests/support/test_device.h"
@@ -24,15 +23,6 @@ namespace {
 struct Served {
   std::unique_ptr<Model> model;
   std::unique_ptr<Session> session;
-
-  absl::StatusOr<std::vector<Tensor>> Run(std::span<const Tensor> inputs) const {
-    std::vector<Dims> dims;
-    for (const Tensor& input : inputs) dims.push_back(input.dims);
-    ABSL_ASSIGN_OR_RETURN(const std::vector<std::span<std::byte>> staging, session->Stage(dims));
-    for (size_t i = 0; i < inputs.size(); ++i)
-      std::ranges::copy(inputs[i].bytes, staging[i].begin());
-    return session->Run(absl::Now() + absl::Minutes(5));
-  }
 };
 
 }  // namespace
@@ -52,7 +42,9 @@ absl::StatusOr<Subject> LoadOnTestDevice(const std::filesystem::path& model) {
   const auto served = std::make_shared<Served>();
   ABSL_ASSIGN_OR_RETURN(served->model, Model::Load(model, (*accelerator)->get(), {}));
   ABSL_ASSIGN_OR_RETURN(served->session, served->model->NewSession());
-  return Subject{[served](std::span<const Tensor> inputs) { return served->Run(inputs); },
+  return Subject{[served](std::span<const Tensor> inputs) {
+                   return RunOnce(*served->session, inputs, absl::Now() + absl::Minutes(5));
+                 },
                  served->model->batching()};
 }
 

@@ -7,6 +7,7 @@
 
 #include "absl/time/clock.h"
 #include "engine/onnx/onnx_model.h"
+#include "engine/runtime/compiled_model.h"
 #include "tests/support/evaluated_model.h"
 #include "tests/support/status.h"
 #include "tests/support/test_device.h"
@@ -60,16 +61,7 @@ std::vector<double> Values(const Tensor& tensor) {
 
 absl::StatusOr<std::vector<Tensor>> Infer(Session& session, const std::vector<Tensor>& inputs,
                                           absl::Duration patience) {
-  std::vector<Dims> dims;
-  for (const Tensor& input : inputs) dims.push_back(input.dims);
-  ABSL_ASSIGN_OR_RETURN(const auto places, session.Stage(dims));
-  for (size_t i = 0; i < inputs.size(); ++i) std::ranges::copy(inputs[i].bytes, places[i].begin());
-  ABSL_ASSIGN_OR_RETURN(std::vector<Tensor> outputs, session.Run(absl::Now() + patience));
-  for (Tensor& output : outputs) {
-    output =
-        Tensor::FromBytes(output.dtype, output.dims, {output.bytes.begin(), output.bytes.end()});
-  }
-  return outputs;
+  return RunOnce(session, inputs, absl::Now() + patience);
 }
 
 void ModelFixture::Restart(bool pretend_gpu) {

@@ -1,5 +1,7 @@
 #include "backends/discovery.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <memory>
@@ -88,6 +90,20 @@ absl::StatusOr<const DeviceInfo*> Slowest(std::span<const DeviceListing> listing
   return slowest;
 }
 
+// Enough of the devices to choose among. NVIDIA's driver is slow to start in each process and for
+// each API, so on its hosts no child asks first, and Vulkan is left alone if it cannot win.
+std::vector<DeviceListing> ListCandidates(const DeviceRequest& request) {
+  if (request.backend) return ListInThisProcess(*request.backend);
+  if (access("/dev/nvidiactl", F_OK) != 0 || !opencl::HasGpu()) return ListDevices();
+  std::vector<DeviceListing> listings = ListInThisProcess(Backend::kOpenCl);
+  const absl::StatusOr<const DeviceInfo*> slowest = Slowest(listings, Backend::kOpenCl, request);
+  if (!slowest.ok() || std::ranges::count((*slowest)->extensions, Extension::kPtx) == 0) {
+    const std::vector<DeviceListing> others = ListInThisProcess(Backend::kVulkan);
+    listings.insert(listings.end(), others.begin(), others.end());
+  }
+  return listings;
+}
+
 }  // namespace
 
 std::string_view BackendName(Backend backend) {
@@ -131,10 +147,8 @@ absl::StatusOr<Backend> ChooseBackend(std::span<const DeviceListing> listings,
 
 absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenDevices(const DeviceRequest& request) {
   if (!request.cache_dir.empty()) SetEnvDefault("CUDA_CACHE_PATH", request.cache_dir + "/nvidia");
-  const std::vector<DeviceListing> listings =
-      request.backend ? ListInThisProcess(*request.backend) : ListDevices();
   DeviceRequest settled = request;
-  ABSL_ASSIGN_OR_RETURN(settled.backend, ChooseBackend(listings, request));
+  ABSL_ASSIGN_OR_RETURN(settled.backend, ChooseBackend(ListCandidates(request), request));
   // What a child process saw may have changed since.
   ABSL_RETURN_IF_ERROR(ChooseBackend(ListInThisProcess(*settled.backend), settled).status());
 

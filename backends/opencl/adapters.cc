@@ -169,6 +169,8 @@ absl::StatusOr<std::vector<Adapter>> FindAdapters() {
   return adapters;
 }
 
+bool HasGpu() { return Gpus().HasUsable(); }
+
 std::shared_ptr<void> OpenIdleContext(std::string_view uuid) {
   for (PhysicalDevice physical : Gpus().devices) {
     if (physical.info.uuid != uuid) continue;

@@ -15,6 +15,9 @@ namespace inferd::opencl {
 // The GPUs or, if none is usable, the devices of one CPU driver too. NotFound if there is nothing.
 absl::StatusOr<std::vector<Adapter>> FindAdapters();
 
+// Whether a GPU is usable, in which case FindAdapters() loads no CPU driver. Nor does this.
+bool HasGpu();
+
 // Keeps an idle context on the GPU with this UUID while the result lives. Null if OpenCL cannot
 // reach that GPU. It never loads a CPU driver.
 std::shared_ptr<void> OpenIdleContext(std::string_view uuid);

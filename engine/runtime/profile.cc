@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -12,6 +14,7 @@
 #include "absl/time/clock.h"
 #include "engine/runtime/binding.h"
 #include "engine/runtime/describe.h"
+#include "engine/runtime/symbols.h"
 
 namespace inferd {
 namespace {
@@ -93,6 +96,27 @@ absl::StatusOr<std::vector<KernelProfile>> TimeKernels(CompiledSession& session,
   return kernels;
 }
 
+// Leaves out the bodies of loops, and takes sizes that depend on data from the example.
+int64_t LiveBytes(const Program& program, std::span<const Dims> dims) {
+  const std::optional<Symbols> symbols = Symbols::Foresee(program, dims);
+  if (!symbols) return 0;
+  Binding binding(program, symbols->values());
+  std::map<int64_t, int64_t> change_at;
+  for (const Stage& stage : program.stages) {
+    for (const Region& region : stage.regions) {
+      for (const SlotId id : region.slots) {
+        const int64_t bytes = binding.Bytes(id).value_or(0);
+        change_at[program.slots[id].first] += bytes;
+        change_at[int64_t{program.slots[id].last} + 1] -= bytes;
+      }
+    }
+  }
+  int64_t live = 0;
+  int64_t most = 0;
+  for (const auto& [step, change] : change_at) most = std::max(most, live += change);
+  return most;
+}
+
 absl::Status TimeEngine(CompiledSession& session, int runs, Profile& profile) {
   // Waiting with a deadline can add a command, which in service hides behind the outputs' copy.
   const auto run = [&](bool wait) {
@@ -150,6 +174,7 @@ absl::StatusOr<Profile> ProfileModel(CompiledModel& model, std::span<const Tenso
         Tensor::FromBytes(output.dtype, output.dims, {output.bytes.begin(), output.bytes.end()}));
   }
   profile.session_bytes = session->device_bytes();
+  profile.live_bytes = LiveBytes(*session->program(), dims);
   return profile;
 }
 

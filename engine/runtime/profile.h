@@ -38,6 +38,8 @@ struct Profile {
   absl::Duration first_request;  // The same the first time, which allocates and records.
   absl::Duration prepare;        // Compiling a variant, if the sizes needed one.
   int64_t session_bytes = 0;
+  int64_t live_bytes =
+      0;  // The most that the tensors in use at one step take: a floor for any plan.
   std::vector<KernelProfile> kernels;  // In the order of their first launch.
   std::vector<Tensor> outputs;
 };

@@ -138,6 +138,7 @@ std::string ProfileJson(const ProfileSetting& setting, const ProfiledCase& one) 
                {"compiled_kernels", setting.compiled_kernels},
                {"weight_bytes", setting.weight_bytes},
                {"session_bytes", profile.session_bytes},
+               {"live_bytes", profile.live_bytes},
                {"backend", BackendName(setting.device.backend)},
                {"device", setting.device.name},
                {"driver", setting.device.driver},

@@ -97,12 +97,16 @@ class Benchmark:
             tensors += load_arrays(case.expected_folder(self.args.work))
             staging, weights = sum(tensor.nbytes for tensor in tensors), profile["weight_bytes"]
             used = client.metric("inferd_device_memory_used_bytes") - device
-            rest = used - weights - staging
-            self.figures[f"device_bytes, {case}"] = {"weights": weights, "activations": rest}
+            rest, live = used - weights - staging, profile["live_bytes"]
+            self.figures[f"device_bytes, {case}"] = {
+                "weights": weights,
+                "activations": rest,
+                "live": live,
+            }
             log(
                 f"  {case}: error {error:.0e}, engine {profile['engine_ms']:.3f} ms, "
                 f"weights {weights / MB:.1f} MB, pinned staging {staging / MB:.1f}, "
-                f"activations {rest / MB:.2f}"
+                f"activations {rest / MB:.2f}, which is {rest / live:.2f}x the live ones"
             )
 
     def _call_alone(self, client: Client, empty: str, engine_ms: float) -> None:

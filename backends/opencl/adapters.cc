@@ -15,6 +15,7 @@
 #include "absl/strings/str_join.h"
 #include "backends/common.h"
 #include "backends/opencl/api.h"
+#include "backends/opencl/chain.h"
 #include "backends/opencl/device.h"
 #include "backends/opencl/drivers.h"
 #include "backends/quirks.h"
@@ -78,7 +79,8 @@ PhysicalDevice Describe(cl_platform_id platform, cl_device_id id) {
       .has_fp64 = HasExtension(id, "cl_khr_fp64"),
       .compute_units = static_cast<int>(Get<cl_uint>(id, CL_DEVICE_MAX_COMPUTE_UNITS)),
       .memory_bytes = Get<int64_t>(id, CL_DEVICE_GLOBAL_MEM_SIZE),
-      .max_buffer_bytes = Get<int64_t>(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
+      .max_buffer_bytes =
+          std::min(Get<int64_t>(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE), Chain::kMaxBufferBytes),
       .max_buffers = kMaxBuffersPerKernel,
       .max_threads = static_cast<int>(
           std::min<size_t>(Get<size_t>(id, CL_DEVICE_MAX_WORK_GROUP_SIZE), kMaxThreadsPerGroup)),

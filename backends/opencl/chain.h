@@ -1,10 +1,12 @@
 // Runs many dispatches of one kernel in a single launch, since a launch costs the host more time
 // than a small kernel takes.
 //
-// The workgroups of all the dispatches are numbered in order. Each real workgroup draws the next
-// number, waits until all workgroups of earlier dispatches are done, and does that one's work. It
-// waits only for numbers that running workgroups have drawn, so unlike a barrier across the grid
-// this cannot deadlock, however few workgroups the device runs at once.
+// The workgroups of all the dispatches are numbered in order. A real workgroup takes a number,
+// waits until all workgroups of earlier dispatches are done, and does that one's work. The launch
+// opens with a roll call. If every real workgroup answers, they take the numbers in turn, which
+// spreads each dispatch evenly over the device. Otherwise each draws the next number from a
+// counter. Either way it waits only for workgroups that are running, so unlike a barrier across the
+// grid this cannot deadlock, however few workgroups the device runs at once.
 
 #ifndef INFERD_BACKENDS_OPENCL_CHAIN_H_
 #define INFERD_BACKENDS_OPENCL_CHAIN_H_
@@ -30,6 +32,10 @@ class Chain {
   static constexpr int kMaxBuffers = kMaxBuffersPerKernel;
   using Table = std::array<int32_t, 940>;
 
+  // A buffer's word has its index in the low bits, and its offset in units of kBufferAlignment.
+  static constexpr int kIndexBits = 5;
+  static constexpr int64_t kMaxBufferBytes = int64_t{kBufferAlignment} << (32 - kIndexBits);
+
   // Zeros before a launch, and again after it. Only one launch at a time may use them.
   static constexpr size_t kCounterBytes = 512;
 
@@ -44,10 +50,12 @@ class Chain {
  private:
   const Kernel* kernel_ = nullptr;
   std::vector<Buffer*> buffers_;
-  // The number of workgroups, the first of the last dispatch, then for each dispatch: the end of
-  // its workgroups, an index and an offset for each buffer, and the scalars.
+  // The number of workgroups, then a row for each dispatch: the end of its workgroups, the position
+  // of its scalars, and a word for each buffer. Scalars fill the table from the back, and
+  // dispatches with the same ones share them.
   Table table_{};
-  size_t used_ = 2;
+  size_t rows_end_ = 1;
+  size_t scalars_begin_ = table_.size();
 };
 
 // The parts of a chained kernel's text. `body` runs once for each number that a workgroup draws.

@@ -4,7 +4,6 @@ import argparse
 import json
 import signal
 import subprocess
-import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -62,15 +61,6 @@ class Client:
         if process.returncode != 0:
             raise Failure(f"exit status {process.returncode}: {complaint.strip()}")
         report.update(json.loads(printed))
-
-    def metric(self, name: str) -> float:
-        """The sum over all labels."""
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(
-            f"{self.server.metrics}/metrics", timeout=time_left(self.deadline)
-        ) as page:
-            lines = page.read().decode().splitlines()
-        return sum(float(line.split()[-1]) for line in lines if line.startswith(name + "{"))
 
     def _command(self, *arguments: str, over_http: bool = False) -> list[str | Path]:
         url = self.server.http if over_http else self.server.grpc

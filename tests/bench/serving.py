@@ -87,7 +87,7 @@ class Benchmark:
             pages = Path(f"/proc/{client.server.pid}/statm").read_text().split()[1]
             return int(pages) * os.sysconf("SC_PAGE_SIZE")
 
-        host, device = host_bytes(), client.metric("inferd_device_memory_used_bytes")
+        host, device = host_bytes(), client.server.metric("inferd_device_memory_used_bytes")
         client.call("load", self.case.model)
         self.figures["host_bytes"] = {"empty": host, "loaded": (loaded := host_bytes())}
         log(f"  host memory: {loaded / MB:.0f} MB, {(loaded - host) / MB:.0f} above an empty model")
@@ -96,7 +96,7 @@ class Benchmark:
             tensors = load_arrays(case.inputs_folder(self.args.work))
             tensors += load_arrays(case.expected_folder(self.args.work))
             staging, weights = sum(tensor.nbytes for tensor in tensors), profile["weight_bytes"]
-            used = client.metric("inferd_device_memory_used_bytes") - device
+            used = client.server.metric("inferd_device_memory_used_bytes") - device
             rest, live = used - weights - staging, profile["live_bytes"]
             self.figures[f"device_bytes, {case}"] = {
                 "weights": weights,

@@ -13,6 +13,7 @@ inferd_library(inferd_kernels
     memory_access.cc
     product.cc
     reduce.cc
+    row_sums.cc
     scan.cc
     scatter.cc
     sort.cc
@@ -24,6 +25,7 @@ inferd_library(inferd_kernels
     units/ptx.cc
     units/ptx_stand_ins.cc
     units/ptx_unit.cc
+    units/regrouping.cc
     units/unit.cc
     units/wgmma_unit.cc
     writer.cc

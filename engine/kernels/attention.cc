@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "engine/kernels/collective.h"
 #include "engine/kernels/emitter.h"
@@ -22,7 +23,7 @@ constexpr std::string_view kMinusInfinity = "AS_FLOAT(0xff800000u)";
 constexpr std::string_view kLog2E = "AS_FLOAT(0x3fb8aa3bu)";
 
 Unit::Options OptionsFor(const Step& step, const Tiling& tiling, const Target& target) {
-  return {UnitFor(target, step.operand_type), step.operand_type, tiling, /*whole_rows=*/true};
+  return {UnitFor(target, step), step.operand_type, tiling, /*whole_rows=*/true};
 }
 
 // The widths of the tiles of queries and keys, and of values. Fusion makes sure that they are
@@ -66,14 +67,17 @@ class AttentionGenerator {
     unit_->Start(0, steps, steps);
     unit_->Loop([&](const Expr& step) {
       Fragment scores = unit_->Zeros(keys);
-      unit_->Multiply(queries, keys, scores);
-      const std::vector<Results> results =
-          logits_.Locate(code_, scores, head_, first_row_, step * tiling_.columns);
-      for (const Results& some : results) {
-        emitter_.Preload(some.Of(emitter_.step().attention.scores), logits_.node);
+      // Whole tiles need no test of each column.
+      const Expr whole_steps = FloorDiv(logits_.n, tiling_.columns);
+      const std::string is_whole = code_.Test({{whole_steps - 1 - step}});
+      const auto score = [&](bool whole) {
+        unit_->Multiply(queries, keys, scores);
+        ComputeScores(scores, step, whole);
+      };
+      if (whole_steps != 0) code_.If(is_whole, [&] { score(true); });
+      if (!is_whole.empty()) {
+        code_.If(absl::StrCat("!(", is_whole, ")"), [&] { score(false); });
       }
-      unit_->Settle(scores);
-      ComputeScores(results);
       Exponentiate(scores, sums, row_team);
       unit_->Multiply(scores, values, sums);
       unit_->Settle(sums);
@@ -81,7 +85,9 @@ class AttentionGenerator {
 
     row_team.Fold(Fn::kAdd, DType::kF32, totals_);
     Normalize(sums);
-    output_.Store(emitter_, output_.Locate(code_, sums, head_, first_row_, 0));
+    const Fragment stored = unit_->PlanStores(sums, StoredRun(emitter_.step()));
+    unit_->Regroup(sums);
+    output_.Store(emitter_, output_.Locate(code_, stored, head_, first_row_, 0));
     return emitter_.Finish("attention");
   }
 
@@ -96,10 +102,17 @@ class AttentionGenerator {
   }
 
   // Applies the model's scale, mask and bias, and hides the columns past the last key.
-  void ComputeScores(std::span<const Results> scores) {
-    for (const Results& some : scores) {
-      some.BindTo(emitter_, logits_.node);
-      const Lanes values = emitter_.Compute(some.Of(emitter_.step().attention.scores));
+  void ComputeScores(Fragment& scores, const Expr& step, bool is_whole) {
+    const std::vector<Results> results =
+        logits_.Locate(code_, scores, head_, first_row_, step * tiling_.columns, is_whole);
+    for (const Results& some : results) {
+      emitter_.Preload(logits_.ElementsOf(emitter_.step().attention.scores, some), logits_.node);
+    }
+    unit_->Settle(scores);
+    for (const Results& some : results) {
+      logits_.Bind(emitter_, some);
+      const Lanes values =
+          emitter_.Compute(logits_.ElementsOf(emitter_.step().attention.scores, some));
       const std::string is_key = code_.Test({{some.column_in_range}});
       for (size_t lane = 0; lane < values.size(); ++lane) {
         code_.Line("%s = %s ? %s : %s;", some.sums[lane], is_key.empty() ? "true" : is_key,
@@ -124,18 +137,21 @@ class AttentionGenerator {
       // While every key so far is masked, the weights must be zeros and not NaN.
       const std::string shift = code_.Var(
           "float", absl::StrFormat("%1$s == %2$s ? 0.0f : %1$s", peaks[i], kMinusInfinity));
-      // The difference is exact, and is kept apart: scaling a mask's -3.4e38 first would overflow.
-      const auto weight = [&](const std::string& score) {
-        return absl::StrFormat("APPROX_EXP2(%s * %s)",
-                               code_.Var("PRECISE float", absl::StrFormat("%s - %s", score, shift)),
-                               kLog2E);
-      };
-      const std::string decay = code_.Var("float", weight(peaks_[i]));
+      const std::string fall =
+          code_.Var("PRECISE float", absl::StrFormat("%s - %s", peaks_[i], shift));
+      const std::string decay =
+          code_.Var("float", absl::StrFormat("APPROX_EXP2(%s * %s)", fall, kLog2E));
+      // Scaling a huge shift, as from a mask of -3.4e38, would overflow or lose the difference.
+      code_.If(absl::StrFormat("FABS(%s) > 256.0f", shift), [&] {
+        for (const std::string& score : scores.values[i]) code_.Line("%s -= %s;", score, shift);
+        code_.Line("%s = 0.0f;", shift);
+      });
+      const std::string offset = code_.Var("float", absl::StrFormat("-%s * %s", shift, kLog2E));
       code_.Line("%s = %s;", peaks_[i], peaks[i]);
       code_.Line("%s *= %s;", totals_[i], decay);
       for (const std::string& sum : sums.values[i]) code_.Line("%s *= %s;", sum, decay);
       for (const std::string& score : scores.values[i]) {
-        code_.Line("%s = %s;", score, weight(score));
+        code_.Line("%1$s = APPROX_EXP2(fma(%1$s, %2$s, %3$s));", score, kLog2E, offset);
         code_.Line("%s += %s;", totals_[i], score);
       }
     }
@@ -211,7 +227,7 @@ int SharedBytes(const Step& step, const Unit::Options& options, const DeviceInfo
 std::vector<Tiling> ProposeAttention(const Step& step, const Target& target, Symbols symbols) {
   const DeviceInfo& device = target.device;
   const MatrixProduct logits(step.attention.logits);
-  const MatrixUnit kind = UnitFor(target, step.operand_type);
+  const MatrixUnit kind = UnitFor(target, step);
   std::vector<Tiling> menu = Menu(kind, device);
   if (const int64_t keys = logits.n.constant();
       kind >= MatrixUnit::kMmaSync && logits.n.AsConstant()) {
@@ -238,6 +254,12 @@ std::vector<Tiling> ProposeAttention(const Step& step, const Target& target, Sym
            (groups.Evaluate(symbols) >= 4 * device.compute_units &&
             logits.m.Evaluate(symbols) > 256);
   });
+  if (target.chained) {
+    // A workgroup has its compute unit to itself, so only the number of steps counts.
+    std::ranges::stable_sort(tilings, {}, [&](const Tiling& tiling) {
+      return CeilDiv(logits.n, tiling.columns).Evaluate(symbols);
+    });
+  }
   return tilings;
 }
 

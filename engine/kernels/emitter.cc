@@ -8,14 +8,24 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "engine/graph/views.h"
+#include "engine/passes/rows.h"
 
 namespace inferd {
 namespace {
 
+bool IsNarrowed(Value node, DType type) {
+  return node->dtype == DType::kF32 && type == DType::kF16;
+}
+bool IsBiased(Value node, DType type) { return node->dtype == DType::kF32 && type == kBiasedF32; }
+
 ScalarMath::Accuracy AccuracyOf(const Step& step) {
   // A model's own fp16 keeps full accuracy: its users compare to the last place.
-  const bool narrowed = std::ranges::all_of(
-      step.outputs, [](const Stored& output) { return output.dtype != output.node->dtype; });
+  const bool narrowed = std::ranges::all_of(step.outputs, [&](const Stored& output) {
+    const bool is_statistic =
+        step.kind == Step::kMatMul &&
+        (output.node->Is<op::Reduce>() || HasElementPerRow(output.node, step.anchor));
+    return is_statistic || IsNarrowed(output.node, output.dtype);
+  });
   return narrowed && !step.at_load ? ScalarMath::Accuracy::kHalf : ScalarMath::Accuracy::kSingle;
 }
 
@@ -55,10 +65,10 @@ std::optional<Expr> ForAllLanes(const Expr& condition, int width) {
   return ExactDiv(least, width) ? std::optional(least) : std::nullopt;
 }
 
-std::optional<std::vector<Expr>> SharedConditions(const Elements& elements) {
+std::optional<std::vector<Expr>> ForAllLanes(std::span<const Expr> conditions, int width) {
   std::vector<Expr> shared;
-  for (const Expr& condition : elements.conditions) {
-    const std::optional<Expr> same = ForAllLanes(condition, elements.width);
+  for (const Expr& condition : conditions) {
+    const std::optional<Expr> same = ForAllLanes(condition, width);
     if (!same) return std::nullopt;
     shared.push_back(*same);
   }
@@ -73,6 +83,29 @@ Elements OneLane(const Elements& elements, int lane) {
 
 Elements Elements::At(Value node, const Expr& first, int width) {
   return {node, Unflatten(first + Lane(width), node->shape), width};
+}
+
+std::vector<Value> NodesIn(const Step& step) {
+  absl::flat_hash_set<Value> seen;
+  for (const Stored& input : step.inputs) seen.insert(input.node);
+  std::vector<Value> pending;
+  for (const Stored& output : step.outputs) pending.push_back(output.node);
+  std::vector<Value> nodes;
+  while (!pending.empty()) {
+    const Value node = pending.back();
+    pending.pop_back();
+    if (!seen.insert(node).second) continue;
+    nodes.push_back(node);
+    pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
+  }
+  std::ranges::sort(nodes, {}, &Node::id);
+  return nodes;
+}
+
+std::vector<Value> ReductionsIn(const Step& step) {
+  std::vector<Value> nodes = NodesIn(step);
+  std::erase_if(nodes, [](Value node) { return !node->Is<op::Reduce>(); });
+  return nodes;
 }
 
 int PreferredWidth(const Step& step) {
@@ -107,13 +140,14 @@ bool Emitter::UsePtx() {
   return true;
 }
 
-int Emitter::Preload(const Elements& elements, Value bound) {
+int Emitter::Preload(const Elements& elements, Value bound, bool constants) {
   if (!UsePtx()) return 0;
   const size_t before = preloaded_.size();
   absl::flat_hash_set<Value> seen = {bound};
   for (std::vector<Elements> pending = {elements}; !pending.empty();) {
     const Elements source = SeeThroughViews(pending.back());
     pending.pop_back();
+    if (source.node->is_constant && !constants) continue;
     if (!source.conditions.empty() || !seen.insert(source.node).second) continue;
     if (const std::optional<Address> address = InputAddress(source)) {
       for (std::string& word : memory_.Preload(*address)) preloaded_.insert(std::move(word));
@@ -171,6 +205,29 @@ Lanes Emitter::Compute(const Elements& elements) {
   return code_.Memoize(key, [&] { return ComputeNode(elements); });
 }
 
+Lanes Emitter::Load(const Address& address, Value node, const std::string& test) {
+  Lanes values = memory_.Load(address, test);
+  if (!IsBiased(node, address.dtype)) return values;
+  for (std::string& value : values) {
+    value = code_.Let("float", absl::StrFormat("AS_FLOAT(%s - %du)", value, kTf32Bias));
+  }
+  return values;
+}
+
+// Makes values of `node` ready to be packed as `type`.
+Lanes Emitter::Encode(const Lanes& values, Value node, DType type) {
+  if (IsNarrowed(node, type)) WatchForOverflow(values);
+  if (!IsBiased(node, type)) return values;
+  Lanes bits;
+  for (const std::string& value : values) {
+    // The bias would carry out of the largest NaNs.
+    bits.push_back(code_.Var(
+        "uint",
+        absl::StrFormat("(isnan(%1$s) ? 0x7fc00000u : AS_UINT(%1$s)) + %2$du", value, kTf32Bias)));
+  }
+  return bits;
+}
+
 Lanes Emitter::ComputeEachLane(const Elements& elements) {
   Lanes values;
   for (int lane = 0; lane < elements.width; ++lane) {
@@ -181,7 +238,8 @@ Lanes Emitter::ComputeEachLane(const Elements& elements) {
 
 Lanes Emitter::ComputeWhere(const Elements& elements, Value fill) {
   Lanes values;
-  const std::optional<std::vector<Expr>> conditions = SharedConditions(elements);
+  const std::optional<std::vector<Expr>> conditions =
+      ForAllLanes(elements.conditions, elements.width);
   if (!conditions) {
     for (int lane = 0; lane < elements.width; ++lane) {
       values.push_back(ComputeWhere(OneLane(elements, lane), fill)[0]);
@@ -198,8 +256,8 @@ Lanes Emitter::ComputeWhere(const Elements& elements, Value fill) {
                                               : Zero(elements.node->dtype);
   if (const std::optional<Address> address = InputAddress(inside)) {
     // A bare predicated load lets the compiler keep several in flight.
-    values = memory_.Load(*address, test);
-    if (IsZero(fill)) return values;
+    values = Load(*address, inside.node, test);
+    if (IsZero(fill) && !IsBiased(inside.node, address->dtype)) return values;
     for (std::string& value : values) {
       value = code_.Let(type, absl::StrFormat("%s ? %s : %s", test, value, outside));
     }
@@ -211,8 +269,8 @@ Lanes Emitter::ComputeWhere(const Elements& elements, Value fill) {
 }
 
 Lanes Emitter::ComputeNode(const Elements& elements) {
-  if (const std::optional<Address> address = InputAddress(elements)) return memory_.Load(*address);
   const Value node = elements.node;
+  if (const std::optional<Address> address = InputAddress(elements)) return Load(*address, node);
   if (node->Is<op::Map>()) return ComputeMap(elements);
   if (node->Is<op::View>()) return ComputeWhere(Source(elements), FillOf(node));
   if (node->Is<op::Concat>()) return ComputeConcat(elements, 0, 0);
@@ -319,22 +377,44 @@ std::vector<Expr> Emitter::Indirect(std::span<const std::optional<Expr>> index,
   return reached;
 }
 
-std::optional<Located> Emitter::Locate(const Elements& elements, DType type) {
+std::vector<Located> Emitter::Locate(const Elements& elements, DType type,
+                                     const std::vector<Expr>& branch) {
   const Elements source = SeeThroughViews(elements);
-  const std::optional<Address> address = InputAddress(source);
-  if (!address || address->dtype != type || address->VectorBytes() == 0) return std::nullopt;
-  const std::optional<std::vector<Expr>> conditions = SharedConditions(source);
-  if (!conditions) return std::nullopt;
-  return Located{*address, code_.Test(*conditions)};
+  if (const std::optional<Address> address = InputAddress(source)) {
+    const std::optional<std::vector<Expr>> test = ForAllLanes(source.conditions, source.width);
+    const std::optional<std::vector<Expr>> taken = ForAllLanes(branch, source.width);
+    if (address->dtype != type || address->VectorBytes() == 0 || !test || !taken) return {};
+    return {{*address, code_.Test(*test), code_.Test(*taken)}};
+  }
+  const auto* concat = source.node->As<op::Concat>();
+  if (concat == nullptr) return {};
+  std::vector<Located> places;
+  Elements part = source;
+  Expr& position = part.coords[concat->axis];
+  for (size_t i = 0; i < source.node->inputs.size(); ++i) {
+    part.node = source.node->inputs[i];
+    const Expr& length = part.node->shape[concat->axis];
+    std::vector<Expr> inside = branch;
+    if (i > 0) inside.push_back(position);
+    if (i + 1 < source.node->inputs.size()) inside.push_back(length - 1 - position);
+    const std::vector<Located> more = Locate(part, type, inside);
+    if (more.empty()) return {};
+    places.insert(places.end(), more.begin(), more.end());
+    position = position - length;
+  }
+  return places;
 }
 
 Words Emitter::ComputeWords(const Elements& elements, DType type) {
-  if (const std::optional<Located> located = Locate(elements, type)) {
-    return memory_.LoadWords(located->address, located->test);
+  const std::vector<Located> places = Locate(elements, type);
+  if (places.empty()) return memory_.Pack(type, Encode(Compute(elements), elements.node, type));
+  if (places.size() == 1) return memory_.LoadWords(places[0].address, places[0].test);
+  Words words(elements.width * SizeOf(type) / 4);
+  for (std::string& word : words) word = code_.Var("uint", "0u");
+  for (const Located& place : places) {
+    code_.If(place.branch, [&] { Assign(words, memory_.LoadWords(place.address, place.test)); });
   }
-  const Lanes values = Compute(elements);
-  if (type == DType::kF16 && elements.node->dtype == DType::kF32) WatchForOverflow(values);
-  return memory_.Pack(type, values);
+  return words;
 }
 
 void Emitter::Bind(Value node, const Lanes& values) {
@@ -370,8 +450,9 @@ Address Emitter::OutputAddress(int output, const Expr& first, int width) const {
 }
 
 void Emitter::Store(int output, const Expr& first, const Lanes& values) {
-  if (step_.outputs[output].dtype != step_.outputs[output].node->dtype) WatchForOverflow(values);
-  memory_.Store(OutputAddress(output, first, static_cast<int>(values.size())), values);
+  const Stored& stored = step_.outputs[output];
+  memory_.Store(OutputAddress(output, first, static_cast<int>(values.size())),
+                Encode(values, stored.node, stored.dtype));
 }
 
 void Emitter::StoreOutputs(std::span<const int> outputs, const Expr& first, int width,
@@ -402,7 +483,10 @@ std::pair<std::string, std::string> Emitter::UseScratch(const Expr& bytes) {
 Launch Emitter::Finish(std::string_view name) {
   const size_t tensors = step_.inputs.size() + step_.outputs.size();
   const auto report = [&](const std::string& test, uint32_t fault) {
-    code_.If(test, [&] { code_.Line("ATOMIC_OR_U32(%s, 0, %du);", BufferName(tensors), fault); });
+    // Faults come in crowds, and a crowd of atomics on one word is slow.
+    code_.If(
+        absl::StrFormat("%s && (LOAD_U32(%s, 0) & %du) == 0u", test, BufferName(tensors), fault),
+        [&] { code_.Line("ATOMIC_OR_U32(%s, 0, %du);", BufferName(tensors), fault); });
     launch_.uses_faults = true;
   };
   if (!bad_index_.empty()) report(bad_index_, kIndexFault);

@@ -30,10 +30,12 @@ struct Elements {
   static Elements At(Value node, const Expr& first, int width);
 };
 
-// Elements that one vector load can fetch as they are, where `test` holds.
+// Where one vector load can fetch some elements as they are, if `branch` holds. They are zeros
+// unless `test` holds too.
 struct Located {
   Address address;
   std::string test;
+  std::string branch;
 };
 
 // Prints the code for any element of any node of a step, from the step's inputs. This is all there
@@ -54,11 +56,16 @@ class Emitter {
 
   // The elements as `type`, packed. Elements that are stored so are not converted.
   Words ComputeWords(const Elements& elements, DType type);
-  std::optional<Located> Locate(const Elements& elements, DType type);
 
-  // On a device with PTX, starts to load what the elements need besides `bound`, so that Compute()
+  // The places that the elements may lie in, of which exactly one's branch holds. None if they must
+  // be computed.
+  std::vector<Located> Locate(const Elements& elements, DType type,
+                              const std::vector<Expr>& branch = {});
+
+  // On a device with PTX, starts to load what the elements need besides `bound`, and unless asked
+  // also besides constants, so that Compute()
   // need not wait. Returns how many more registers that ties up.
-  int Preload(const Elements& elements, Value bound);
+  int Preload(const Elements& elements, Value bound, bool constants = true);
 
   // In a chain, waits for earlier steps. The constructor does so unless the step is a product,
   // which has weights to fetch first.
@@ -93,6 +100,8 @@ class Emitter {
  private:
   std::optional<Address> InputAddress(const Elements& elements) const;
   Elements SeeThroughViews(Elements elements) const;
+  Lanes Load(const Address& address, Value node, const std::string& test = "");
+  Lanes Encode(const Lanes& values, Value node, DType type);
   Lanes ComputeEachLane(const Elements& elements);
   Lanes ComputeWhere(const Elements& elements, Value fill);
   Lanes ComputeNode(const Elements& elements);
@@ -117,6 +126,10 @@ class Emitter {
   std::string peak_;       // The largest magnitude that was narrowed to fp16.
   std::string bad_index_;  // Whether an index was clamped.
 };
+
+// The nodes that a step computes, in order, and those of them that are Reduce nodes.
+std::vector<Value> NodesIn(const Step& step);
+std::vector<Value> ReductionsIn(const Step& step);
 
 // How many lanes fill a vector of the step's narrowest stored type, at most 8.
 int PreferredWidth(const Step& step);

@@ -80,7 +80,7 @@ std::vector<Tiling> ProposeTilings(const Step& step, const Target& target, Symbo
   const bool multiplies = step.kind == Step::kMatMul || step.kind == Step::kAttention;
   std::erase_if(tilings, [&](const Tiling& tiling) {
     return tiling.threads != target.device.max_threads ||
-           (multiplies && UnitFor(target, step.operand_type) != target.unit);
+           (multiplies && UnitFor(target, step) != target.unit);
   });
   for (Tiling& tiling : tilings) tiling.chained = true;
   return tilings;

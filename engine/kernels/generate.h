@@ -38,8 +38,10 @@ struct Target {
   bool PrefersChains() const { return unit >= MatrixUnit::kMmaSync && !device.is_cpu; }
   Target Chained() const;
 
-  // Whether OptimizeOptions::split_fp32_products pays.
-  bool MultipliesBf16() const { return unit >= MatrixUnit::kMmaSync; }
+  bool MultipliesBf16AndTf32() const { return unit >= MatrixUnit::kMmaSync; }
+
+  // Whether FuseOptions::row_sums pays. The portable units lack the registers for it.
+  bool SumsRows() const { return unit >= MatrixUnit::kMmaSync; }
 };
 
 // How a kernel divides its work. Every tiling of a step is right for all sizes, and fast for some.

@@ -8,6 +8,7 @@
 #include "engine/kernels/generators.h"
 #include "engine/kernels/product.h"
 #include "engine/kernels/units/unit.h"
+#include "engine/passes/analysis.h"
 
 namespace inferd {
 namespace {
@@ -71,13 +72,17 @@ class MatMulPlanner {
       : step_(step),
         device_(target.device),
         chained_(target.chained),
-        kind_(UnitFor(target, step.operand_type)),
+        kind_(UnitFor(target, step)),
         rates_(RatesOf(kind_, device_)),
         product_(step.anchor),
         batch_(product_.batch.Evaluate(symbols)),
         m_(product_.m.Evaluate(symbols)),
         n_(product_.n.Evaluate(symbols)),
-        k_(product_.k.Evaluate(symbols)) {}
+        k_(product_.k.Evaluate(symbols)),
+        may_split_(std::ssize(step.inputs) + std::ssize(step.outputs) + 3 <= device_.max_buffers),
+        converts_(std::ranges::any_of(step.inputs, [&](const Stored& input) {
+          return input.node == Source(step.anchor->inputs[0]) && input.dtype != step.operand_type;
+        })) {}
 
   std::vector<Tiling> Propose() {
     for (const TileShape& shape : TileShapes(kind_, device_)) {
@@ -116,6 +121,7 @@ class MatMulPlanner {
   using Costed = std::pair<double, Tiling>;
 
   bool IsPtx() const { return kind_ >= MatrixUnit::kMmaSync; }
+  int ElementBytes() const { return SizeOf(step_.operand_type); }
   Unit::Options Options(const Tiling& tiling) const { return {kind_, step_.operand_type, tiling}; }
   static double Ceil(int64_t a, int64_t b) {
     return std::ceil(static_cast<double>(a) / static_cast<double>(b));
@@ -130,8 +136,18 @@ class MatMulPlanner {
   std::vector<int> Depths() const {
     std::vector<int> depths = {16, 32, 64, 128};
     if (kind_ == MatrixUnit::kFma) depths = {8, 16, 32, 64};
+    if (IsPtx() && converts_ && chained_) depths.push_back(256);
+    if (IsPtx() && ElementBytes() == 4) std::erase(depths, depths.back());
     if (device_.is_cpu) depths = {IsPtx() ? 32 : 16};
     return depths;
+  }
+
+  // How many workgroups a compute unit runs at once.
+  double Resident(const Tiling& t, int shared_bytes) const {
+    const double registers = 1.0 * t.rows * t.columns / t.threads + 70;
+    return std::clamp(
+        std::floor(std::min(228.0 * 1024 / (shared_bytes + 1024), 65536 / (registers * t.threads))),
+        1.0, chained_ ? kChainGroupsPerUnit : 16.0);
   }
 
   void Add(const Tiling& tiling, int shared_bytes) {
@@ -140,11 +156,12 @@ class MatMulPlanner {
   }
 
   void AddPortable(Tiling tiling) {
-    // The next stage waits in registers.
-    if (StageBytes(tiling) > tiling.threads * 160) return;
+    // The next stage waits in registers. Without a matrix unit, depth is worth more than that.
+    const int per_thread = StageBytes(tiling) / tiling.threads;
+    if (per_thread > (kind_ == MatrixUnit::kFma && !device_.is_cpu ? 300 : 160)) return;
     for (const int stages : {1, 2}) {
       tiling.stages = stages;
-      if (stages == 2 || device_.is_cpu) Add(tiling, StageBytes(tiling));
+      if (stages == (per_thread > 160 ? 1 : 2) || device_.is_cpu) Add(tiling, StageBytes(tiling));
     }
   }
 
@@ -160,12 +177,10 @@ class MatMulPlanner {
   }
 
   void AddPipelines(Tiling tiling) {
-    const bool has_buffers =
-        std::ssize(step_.inputs) + std::ssize(step_.outputs) + 3 <= device_.max_buffers;
     for (const int splits : {1, 2, 3, 4, 6, 8}) {
       const double steps = std::ceil(Ceil(k_, tiling.depth) / splits);
       const bool has_room = device_.is_cpu || Tiles(tiling) * splits <= 2 * device_.compute_units;
-      if (splits > 1 && (!has_buffers || !has_room || steps < 2)) continue;
+      if (splits > 1 && (!may_split_ || !has_room || steps < 2)) continue;
       tiling.splits = splits;
       for (const int stages : {2, 3, 4, 5, 6, 8}) {
         tiling.stages = stages;
@@ -181,37 +196,39 @@ class MatMulPlanner {
   double Cycles(const Tiling& t, int shared_bytes) const {
     constexpr double kStart = 800;
     constexpr double kLatency = 1850;  // From asking for a tile to having it, under load.
+    constexpr double kDrain = 330;     // Waiting for the last product of a step.
+    constexpr double kCopy = 9;        // For a thread to ask for one chunk.
     constexpr double kBarrier = 170;
-    constexpr double kDrain = 330;        // Waiting for the last product of a step.
-    constexpr double kCopy = 9;           // For a thread to ask for one chunk.
     constexpr double kContention = 0.68;  // The share of its work that a neighbour cannot hide.
 
     const double area = t.rows * t.columns;
     const double groups = std::ceil(Tiles(t) * t.splits / device_.compute_units);  // On one unit.
-    const double registers = area / t.threads + 70;
-    const double resident = std::clamp(
-        std::floor(std::min(228.0 * 1024 / (shared_bytes + 1024), 65536 / (registers * t.threads))),
-        1.0, chained_ ? kChainGroupsPerUnit : 16.0);
+    const double resident = Resident(t, shared_bytes);
 
     // Small tiles are bound by shared memory, from which each team reads its rows and columns.
     const double side = std::sqrt(area * rates_.team_threads / t.threads);
+    const int halves = IsPtx() ? t.depth * ElementBytes() / 2 : t.depth;
     const double multiplying =
-        area * t.depth / (rates_.multiply_adds * std::min(1.0, side / rates_.ample_side));
+        area * halves / (rates_.multiply_adds * std::min(1.0, side / rates_.ample_side));
     const double steps = std::ceil(Ceil(k_, t.depth) / t.splits);
     const double early =
         0.8 * std::min(t.early_stages / steps, 1.0) * t.columns / (t.rows + t.columns);
     const double bytes = StageBytes(t) * (1 - early);
-    const double waste = kind_ == MatrixUnit::kWgmma && t.depth < 64 ? 1.7 : 1;  // Of cache lines.
+    const double waste = kind_ == MatrixUnit::kWgmma && halves < 64 ? 1.7 : 1;  // Of cache lines.
     const double busy = std::max(multiplying, bytes * waste / rates_.load_bytes);
 
     const bool overlaps = kind_ == MatrixUnit::kWgmma && OverlapsSteps(t);
+    constexpr double kConversion = 100;  // For a thread to load one chunk and round it.
+    const double converting =
+        converts_ ? kConversion * t.rows * t.depth / kOperandVector / t.threads : 0;
     const double issuing =
-        kBarrier + (overlaps ? 0 : kDrain) + kCopy * bytes / kVectorBytes / t.threads;
-    const double waiting = !IsPtx()            ? kLatency / 2
-                           : t.stages >= steps ? 0
-                                               : kLatency / (t.stages - (overlaps ? 2 : 1));
-    const double epilogue = area * static_cast<double>(step_.inputs.size() + 1) / 23;
-    const double join = t.splits > 1 ? 2800 + t.splits * (50 + area / 5) : 0;
+        converting + kBarrier + (overlaps ? 0 : kDrain) + kCopy * bytes / kVectorBytes / t.threads;
+    const double waiting = !IsPtx() || converts_ ? kLatency / 2
+                           : t.stages >= steps   ? 0
+                                                 : kLatency / (t.stages - (overlaps ? 2 : 1));
+    const double epilogue =
+        area * static_cast<double>(std::min<size_t>(step_.inputs.size(), 5) + 1) / 23;
+    const double join = t.splits > 1 ? (chained_ ? 4400 : 2600) + t.splits * (40 + area / 6) : 0;
     const double alone = kStart + steps * std::max(busy + issuing, waiting) + epilogue + join;
     const double waves = std::ceil(groups / resident);
     return waves * alone + (groups - waves) * (steps * busy + epilogue) * kContention;
@@ -227,6 +244,8 @@ class MatMulPlanner {
   const int64_t m_;
   const int64_t n_;
   const int64_t k_;
+  const bool may_split_;
+  const bool converts_;  // Whether the left operand passes through registers, one step at a time.
   std::vector<Costed> costed_;
 };
 

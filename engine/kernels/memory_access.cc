@@ -85,19 +85,21 @@ Words MemoryAccess::Preload(const Address& address) {
   const int bytes = vector > 0 ? vector : size;
   Words all;
   for (int i = 0; i < address.width * size / bytes; ++i) {
-    const std::string index =
-        code_.Int(vector > 0 ? FirstIndex(address, bytes) + i : AtLane(address.offset, i));
-    const Words words = code_.Memoize(LoadText(address.buffer, bytes, index), [&] {
+    const Expr index = vector > 0 ? FirstIndex(address, bytes) + i : AtLane(address.offset, i);
+    const Words words = code_.Memoize(LoadText(address.buffer, bytes, code_.Int(index)), [&] {
+      // The compiler does not move a constant into the instruction by itself.
+      constexpr int64_t kMostBytes = 1 << 22;
+      const int64_t fixed = std::clamp<int64_t>(index.constant(), 0, kMostBytes / bytes);
       Words registers(std::max(bytes / 4, 1));
       for (std::string& word : registers) word = code_.Var("uint", "0u");
       AsmOperands operands;
       const std::string to = operands.Outs("=r", registers);
-      const std::string from =
-          operands.In("l", absl::StrFormat("%s + (i64)%s * %d", address.buffer, index, bytes));
+      const std::string from = operands.In("l", absl::StrFormat("%s + (i64)%s * %d", address.buffer,
+                                                                code_.Int(index - fixed), bytes));
       const std::string type =
           bytes > 4 ? absl::StrCat("v", bytes / 4, ".u32") : absl::StrCat("u", bytes * 8);
-      code_.Line("%s",
-                 operands.Statement(absl::StrFormat("ld.global.%s %s, [%s];", type, to, from)));
+      code_.Line("%s", operands.Statement(absl::StrFormat("ld.global.%s %s, [%s+%d];", type, to,
+                                                          from, fixed * bytes)));
       return registers;
     });
     all.insert(all.end(), words.begin(), words.end());

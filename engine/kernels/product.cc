@@ -33,15 +33,20 @@ Tile OperandTile(Value matmul, int side, const Expr& index) {
           .role = side == 0 ? Tile::kLeft : Tile::kRight};
 }
 
+Lanes LanesOfGate(Value gate, std::span<const std::string> sums) {
+  const int64_t gates = gate->inputs[0]->shape.back().constant();
+  Lanes lanes;
+  for (size_t i = GateIndex(gate).value_or(0); i < sums.size(); i += gates)
+    lanes.push_back(sums[i]);
+  return lanes;
+}
+
 }  // namespace
 
-MatrixProduct::MatrixProduct(Value matmul) : node(matmul) {
-  const op::MatMul& axes = *matmul->As<op::MatMul>();
-  const std::span<const Expr> shape = matmul->shape;
-  batch = Product(shape.first(axes.batch));
-  m = Product(shape.subspan(axes.batch, axes.m));
-  n = Product(shape.last(axes.n));
-  k = Product(std::span(matmul->inputs[0]->shape).last(axes.k));
+int StoredRun(const Step& step) {
+  int narrowest = kVectorBytes / kMaxGates;
+  for (const Stored& output : step.outputs) narrowest = std::min(narrowest, SizeOf(output.dtype));
+  return kVectorBytes / std::max(narrowest, 2);
 }
 
 Tile MatrixProduct::Left(const Expr& index) const { return OperandTile(node, 0, index); }
@@ -60,50 +65,95 @@ Tile MatrixProduct::RightTransposed(const Expr& index) const {
 
 std::vector<Results> MatrixProduct::Locate(KernelWriter& code, const Fragment& sums,
                                            const Expr& index, const Expr& first_row,
-                                           const Expr& first_column) const {
+                                           const Expr& first_column, bool has_all_columns) const {
   const int width = PowerOfTwoDividing(n, sums.run);
   const Expr vectors = FloorDiv(n, width);
+  const auto vector_at = [&](int value) {
+    return FloorDiv(first_column + sums.runs[value / sums.run] + value % sums.run, width);
+  };
+  // Where none needs clamping, the columns are one name plus constants, which addresses can absorb.
+  const int values = static_cast<int>(sums.values[0].size());
+  const Expr last = vector_at(values - width);
+  has_all_columns |= IsNonNegative(vectors - 1 - last);
+  const Expr base =
+      has_all_columns ? code.Name(vector_at(0), vectors - (last - vector_at(0))) : Expr(0);
   std::vector<Results> results;
-  for (int first = 0; first < std::ssize(sums.values[0]); first += width) {
-    const Expr vector =
-        FloorDiv(first_column + sums.runs[first / sums.run] + first % sums.run, width);
-    const Expr column = code.Clamp(vector, vectors) * width;
+  for (int first = 0; first < values; first += width) {
+    const Expr vector = vector_at(first);
+    const Expr column =
+        (has_all_columns ? base + vector - vector_at(0) : code.Clamp(vector, vectors)) * width;
     for (size_t i = 0; i < sums.rows.size(); ++i) {
       const Expr row = first_row + sums.rows[i];
-      results.push_back({std::span(sums.values[i]).subspan(first, width),
-                         (index * m + code.Clamp(row, m)) * n + column, m - 1 - row,
-                         vectors - 1 - vector});
+      const Expr clamped = index * m + code.Clamp(row, m);
+      results.push_back({std::span(sums.values[i]).subspan(first, width), clamped * n + column,
+                         m - 1 - row, has_all_columns ? 0 : vectors - 1 - vector, clamped});
     }
   }
   return results;
 }
 
+Elements MatrixProduct::ElementsOf(Value member, const Results& results) const {
+  const int64_t gates = member->size() == node->size() ? 1 : node->shape.back().constant();
+  return Elements::At(member, FloorDiv(results.offset, gates),
+                      static_cast<int>(std::ssize(results.sums) / gates));
+}
+
+void MatrixProduct::Bind(Emitter& emitter, const Results& results) const {
+  emitter.Bind(node, Lanes(results.sums.begin(), results.sums.end()));
+  for (const auto& [reduction, sum] : results.row_sums) emitter.Bind(reduction, {sum});
+}
+
+std::vector<int> MatrixProduct::OutputsOfResults(const Emitter& emitter) const {
+  std::vector<int> outputs = emitter.AllOutputs();
+  std::erase_if(outputs, [&](int i) {
+    const Value output = emitter.step().outputs[i].node;
+    return output->Is<op::Reduce>() || HasElementPerRow(output, node);
+  });
+  return outputs;
+}
+
 void MatrixProduct::PreloadSideInputs(Emitter& emitter, std::span<const Results> results,
                                       int registers) const {
-  for (const Results& some : results) {
-    if (registers <= 0) return;
-    for (const Stored& output : emitter.step().outputs) {
-      registers -= emitter.Preload(some.Of(output.node), node);
+  const std::vector<int> outputs = OutputsOfResults(emitter);
+  // Constants come last, since all rows share them and so find them in the nearest cache.
+  for (const bool constants : {false, true}) {
+    for (const Results& some : results) {
+      if (registers <= 0) return;
+      for (const int output : outputs) {
+        const Value member = emitter.step().outputs[output].node;
+        registers -= emitter.Preload(ElementsOf(member, some), node, constants);
+      }
     }
   }
 }
 
-void MatrixProduct::Store(Emitter& emitter, std::span<const Results> results) const {
+void MatrixProduct::Store(Emitter& emitter, std::span<const Results> results,
+                          absl::FunctionRef<void(const Results&)> also) const {
+  const std::vector<Stored>& stored = emitter.step().outputs;
+  const std::vector<int> outputs = OutputsOfResults(emitter);
+  std::vector<Value> gates = NodesIn(emitter.step());
+  std::erase_if(gates, [&](Value view) { return !GateIndex(view) || view->inputs[0] != node; });
   const size_t batch = kResultsInFlight / results.front().sums.size();
   for (size_t begin = 0; begin < results.size(); begin += batch) {
     const auto some = results.subspan(begin, std::min(batch, results.size() - begin));
     PreloadSideInputs(emitter, some, kResultsInFlight);
     std::vector<Lanes> values;
     for (const Results& each : some) {
-      each.BindTo(emitter, node);
-      for (const Stored& output : emitter.step().outputs) {
-        values.push_back(emitter.Compute(each.Of(output.node)));
+      Bind(emitter, each);
+      for (const Value gate : gates) emitter.Bind(gate, LanesOfGate(gate, each.sums));
+      for (const int output : outputs) {
+        values.push_back(emitter.Compute(ElementsOf(stored[output].node, each)));
       }
+      also(each);
     }
     auto next = values.begin();
     for (const Results& each : some) {
       emitter.code().If(emitter.code().Test({{each.row_in_range, each.column_in_range}}), [&] {
-        for (const int output : emitter.AllOutputs()) emitter.Store(output, each.offset, *next++);
+        for (const int output : outputs) {
+          const Elements elements = ElementsOf(stored[output].node, each);
+          emitter.Store(output, FloorDiv(each.offset, std::ssize(each.sums) / elements.width),
+                        *next++);
+        }
       });
     }
   }

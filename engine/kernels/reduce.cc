@@ -7,12 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_format.h"
 #include "engine/kernels/collective.h"
 #include "engine/kernels/emitter.h"
 #include "engine/kernels/generators.h"
 #include "engine/kernels/strides.h"
+#include "engine/passes/rows.h"
 
 namespace inferd {
 namespace {
@@ -23,23 +23,10 @@ constexpr int kMaxUnrolledWindow = 49;
 // The step as `rows` rows of `length` elements.
 struct Rows {
   explicit Rows(const Step& step)
-      : rows(step.anchor->size()),
-        length(Product(std::span(step.anchor->inputs[0]->shape).subspan(step.anchor->rank()))) {
-    absl::flat_hash_set<Value> seen;
-    for (const Stored& input : step.inputs) seen.insert(input.node);
-    std::vector<Value> pending;
+      : rows(step.anchor->size()), length(RowLength(step.anchor)), reductions(ReductionsIn(step)) {
     for (int i = 0; const Stored& output : step.outputs) {
       (output.node->size() == rows ? row_outputs : full_outputs).push_back(i++);
-      pending.push_back(output.node);
     }
-    while (!pending.empty()) {
-      const Value node = pending.back();
-      pending.pop_back();
-      if (!seen.insert(node).second) continue;
-      if (node->Is<op::Reduce>()) reductions.push_back(node);
-      pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
-    }
-    std::ranges::sort(reductions, {}, &Node::id);
   }
 
   Expr rows;
@@ -70,7 +57,13 @@ std::vector<Tiling> ProposeAlongRows(const Step& step, const Rows& rows, const T
   const int width = PowerOfTwoDividing(rows.length, PreferredWidth(step));
   const int64_t vectors = rows.length.Evaluate(symbols) / width;
   const int64_t count = std::max<int64_t>(rows.rows.Evaluate(symbols), 1);
-  const int largest = std::min(device.subgroup_size > 0 ? 512 : 32, device.max_threads);
+  // A workgroup so large pays only if it lets later passes find the row in registers.
+  const bool needs_all =
+      rows.reductions.size() + rows.full_outputs.size() > 1 && vectors > 512 * kMaxUnrolledVectors;
+  const int largest = std::min(device.subgroup_size == 0 ? 32
+                               : needs_all               ? 1024
+                                                         : 512,
+                               device.max_threads);
   const int busy = CeilPowerOfTwo(
       std::min(ResidentThreads(target) / (target.chained ? 1 : 2) / count, vectors), largest);
   const int best = std::max({CeilPowerOfTwo((vectors + 3) / 4, largest), busy});

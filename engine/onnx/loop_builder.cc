@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -17,6 +18,23 @@ namespace inferd::importer {
 namespace {
 
 constexpr int64_t kMaxCopiedElements = 64;
+
+Value CopyConstant(Value outer, GraphBuilder& body) {
+  std::vector<Value> nodes = {outer};
+  absl::flat_hash_map<Value, Value> copies = {{outer, nullptr}};
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (const Value input : nodes[i]->inputs) {
+      if (copies.try_emplace(input).second) nodes.push_back(input);
+    }
+  }
+  std::ranges::sort(nodes, {}, &Node::id);
+  for (const Value node : nodes) {
+    std::vector<Value> inputs;
+    for (const Value input : node->inputs) inputs.push_back(copies[input]);
+    copies[node] = body.Add(node->op, std::move(inputs), node->dtype, node->shape);
+  }
+  return copies[outer];
+}
 
 }  // namespace
 
@@ -39,7 +57,8 @@ Array LoopBuilder::Capture(const Array& outer) {
   Array& inner = captured_[outer.value()];
   if (inner) return inner;
 
-  // Small constants and sizes are made anew, so that the body can still use them as shapes.
+  // Constants and sizes are made anew, so that the body can pack weights and use sizes as shapes.
+  if (outer.value()->is_constant) return inner = {body_, CopyConstant(outer.value(), body_)};
   if (outer.size().AsConstant().value_or(INT64_MAX) > kMaxCopiedElements)
     return inner = AddInput(outer);
   if (std::optional<Tensor> known = outer_.Known(outer.value())) {

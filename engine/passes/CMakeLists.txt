@@ -6,15 +6,20 @@ inferd_library(inferd_passes
     batch_proof.cc
     columns.cc
     equalities.cc
+    fold_norms.cc
     fold_scales.cc
     fuse.cc
     grouping.cc
     half_precision.cc
+    interleave_gates.cc
     limit_shuffles.cc
     merge_siblings.cc
+    merge_sums.cc
+    operands.cc
     optimize.cc
     pack_operands.cc
     rewriter.cc
+    rows.cc
     split_products.cc
     split_reductions.cc
   DEPS inferd_graph)

@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "engine/graph/views.h"
+#include "engine/passes/rows.h"
 
 namespace inferd {
 namespace {
@@ -16,16 +17,6 @@ bool IsNarrowFloat(DType type) { return IsFloat(type) && type != DType::kF64; }
 bool IsUniformZero(Value node) {
   const Tensor* uniform = AsUniform(node);
   return uniform != nullptr && uniform->DoubleAt(0) == 0;
-}
-
-Expr Terms(Value matmul) {
-  return Product(std::span(matmul->inputs[0]->shape).last(matmul->As<op::MatMul>()->k));
-}
-Expr Columns(Value matmul) {
-  return Product(std::span(matmul->shape).last(matmul->As<op::MatMul>()->n));
-}
-Expr Batch(Value matmul) {
-  return Product(std::span(matmul->shape).first(matmul->As<op::MatMul>()->batch));
 }
 
 class Matcher {
@@ -53,7 +44,8 @@ class Matcher {
     const Value logits = pattern_.attention.logits;
     if (logits == nullptr || !TakeScores(scores, kMaxScoreDepth)) return std::nullopt;
     const Expr& keys = scores->shape.back();
-    if (Columns(logits) != keys || Terms(matmul) != keys || Batch(logits) != Batch(matmul)) {
+    if (ProductSizes(logits).n != keys || ProductSizes(matmul).k != keys ||
+        ProductSizes(logits).batch != ProductSizes(matmul).batch) {
       return std::nullopt;
     }
     return pattern_;
@@ -132,7 +124,7 @@ std::optional<AttentionPattern> MatchAttention(const Graph& graph,
   if (!pattern) return std::nullopt;
 
   const Value logits = pattern->attention.logits;
-  for (const Expr& size : {Terms(logits), Columns(matmul)}) {
+  for (const Expr& size : {ProductSizes(logits).k, ProductSizes(matmul).n}) {
     if (size.AsConstant().value_or(INT64_MAX) > max_head_size) return std::nullopt;
   }
   if (logits->is_constant || logits->inputs[0]->dtype != matmul->inputs[0]->dtype)

@@ -40,9 +40,9 @@ Shape Permute(const Shape& shape, const Order& order) {
 // Whether the layout of `node` is the graph's own choice.
 bool IsComputed(Value node) { return !node->is_constant && !node->Is<op::Input>(); }
 
-// Whether `node` is a view that repeats or skips parts of a computed tensor.
+// Whether `node` is a view that repeats or skips parts of a tensor that varies.
 bool IsWindows(Value node) {
-  return node->rank() > Source(node)->rank() && IsComputed(Source(node)) &&
+  return node->rank() > Source(node)->rank() && !Source(node)->is_constant &&
          node->size() != Source(node)->size();
 }
 
@@ -109,7 +109,7 @@ class AxisOrderPass {
     std::pair<int64_t, int> best;
     for (const Value operand : operands) {
       const Value source = Source(operand);
-      if (!IsComputed(source) || source->Is<op::Iota>()) continue;
+      if (!(IsComputed(source) || IsWindows(operand)) || source->Is<op::Iota>()) continue;
       const std::pair rank(std::min(Count(operand), Count(source)), source->id);
       if (leader == nullptr || rank > best) {
         leader = operand;

@@ -11,10 +11,7 @@ namespace inferd {
 Value PerColumnConstant(Value operand, Value product, Rewriter& rewriter) {
   if (!ReadsOnlyConstants(operand)) return nullptr;
   GraphBuilder& b = rewriter.builder();
-  const Value copy = operand->is_constant ? rewriter.New(operand)
-                                          : b.Add(operand->op, rewriter.NewInputs(operand),
-                                                  operand->dtype, operand->shape);
-  const Value spread = b.Reshape(copy, product->shape);
+  const Value spread = b.Reshape(rewriter.NewConstant(operand), product->shape);
   const op::MatMul& axes = *product->As<op::MatMul>();
   Shape row = product->shape;
   for (int axis = 0; axis < axes.batch + axes.m; ++axis) {

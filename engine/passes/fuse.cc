@@ -8,9 +8,12 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "engine/graph/views.h"
+#include "engine/passes/analysis.h"
 #include "engine/passes/attention_pattern.h"
 #include "engine/passes/grouping.h"
 #include "engine/passes/half_precision.h"
+#include "engine/passes/operands.h"
+#include "engine/passes/rows.h"
 #include "engine/passes/schedule.h"
 
 namespace inferd {
@@ -38,11 +41,14 @@ class Fuser {
         users_(Users(graph)),
         stored_(graph.nodes.size()),
         exact_(graph.nodes.size()),
+        biased_(graph.nodes.size()),
+        sensitivity_(FindSensitivities(graph)),
         may_be_half_(options.fp16 ? FindHalfPrecisionValues(graph)
                                   : std::vector<bool>(graph.nodes.size())) {}
 
   Schedule Run() {
     FindAttentions();
+    patterns_.read_in_parts = FindConcatsReadInParts(graph_, users_);
     for (const auto& node : graph_.nodes) {
       StoreInputsOf(node.get());
       if (node->Is(Fn::kCopy)) Store(node.get());
@@ -54,9 +60,10 @@ class Fuser {
       schedule.outputs.push_back({output, output->dtype});
     }
 
-    anchors_ = GroupNodes(graph_, users_, attentions_, options_.max_buffers, stored_);
-    if (StoreRepeatedWork(graph_, anchors_, stored_)) {
-      anchors_ = GroupNodes(graph_, users_, attentions_, options_.max_buffers, stored_);
+    if (options_.row_sums) FindBlockSums();
+    anchors_ = GroupNodes(graph_, users_, patterns_, options_.max_buffers, stored_);
+    if (StoreRepeatedWork(graph_, patterns_, anchors_, stored_)) {
+      anchors_ = GroupNodes(graph_, users_, patterns_, options_.max_buffers, stored_);
     }
     MakeSteps(schedule.outputs);
     schedule.steps = OrderSteps();
@@ -72,7 +79,7 @@ class Fuser {
       std::optional<AttentionPattern> pattern =
           MatchAttention(graph_, users_, node.get(), max_head_size);
       if (!pattern || absorbed_.contains(pattern->attention.logits) ||
-          attentions_.contains(pattern->attention.logits)) {
+          patterns_.attentions.contains(pattern->attention.logits)) {
         continue;
       }
       const auto is_tensor = [](Value side) { return AsUniform(side) == nullptr; };
@@ -80,7 +87,15 @@ class Fuser {
         continue;
       absorbed_.insert(pattern->inner.begin(), pattern->inner.end());
       for (const Value side : pattern->side_inputs) Store(BeneathViews(side));
-      attentions_.emplace(node.get(), *std::move(pattern));
+      patterns_.attentions.emplace(node.get(), *std::move(pattern));
+    }
+  }
+
+  void FindBlockSums() {
+    for (const auto& node : graph_.nodes) {
+      if (!stored_[node->id] && IsBlockSum(node.get(), users_[node->id])) {
+        patterns_.block_sums.insert(node.get());
+      }
     }
   }
 
@@ -101,18 +116,34 @@ class Fuser {
     }
     for (const Value input : node->inputs) {
       if (absorbed_.contains(input)) continue;
-      // A product reads each operand many times, and copies it fastest as it is.
-      const bool is_weight = input->is_constant && !node->is_constant;
-      if (node->Is<op::MatMul>() || is_weight) Store(BeneathViews(input));
+      if (node->Is<op::MatMul>()) StoreOperand(input, TakesTf32(node));
+      if (input->is_constant && !node->is_constant) Store(BeneathViews(input));
     }
   }
 
+  // A product reads each operand many times, and copies it fastest as it is.
+  void StoreOperand(Value operand, bool biased) {
+    const Value source = BeneathViews(operand);
+    if (patterns_.read_in_parts.contains(source)) {
+      for (const Value part : source->inputs) StoreOperand(part, biased);
+    } else {
+      Store(source);
+    }
+    if (biased) biased_[source->id] = true;
+  }
+
+  bool TakesTf32(Value product) const {
+    return options_.tf32 && product->inputs[0]->dtype == DType::kF32 && !product->is_constant &&
+           sensitivity_[product->id] != Sensitivity::kRounded;
+  }
+
   DType StoredType(Value node) const {
-    return may_be_half_[node->id] && !exact_[node->id] && !IsGiven(node) ? DType::kF16
-                                                                         : node->dtype;
+    if (exact_[node->id] || IsGiven(node)) return node->dtype;
+    return may_be_half_[node->id] ? DType::kF16 : biased_[node->id] ? kBiasedF32 : node->dtype;
   }
 
   DType OperandType(const Step& step) const {
+    if (TakesTf32(step.anchor)) return kBiasedF32;
     std::vector<Value> operands = step.anchor->inputs;
     if (step.kind == Step::kAttention) {
       operands[0] = step.attention.logits->inputs[0];
@@ -145,7 +176,7 @@ class Fuser {
     step.anchor = anchor;
     step.kind = KindOf(anchor);
     step.at_load = anchor->is_constant;
-    if (const auto found = attentions_.find(anchor); found != attentions_.end()) {
+    if (const auto found = patterns_.attentions.find(anchor); found != patterns_.attentions.end()) {
       step.kind = Step::kAttention;
       step.attention = found->second.attention;
     }
@@ -228,12 +259,14 @@ class Fuser {
   const Graph& graph_;
   const FuseOptions options_;
   const std::vector<std::vector<Value>> users_;
-  Attentions attentions_;
+  Patterns patterns_;
   absl::flat_hash_set<Value> absorbed_;  // The inner nodes of attentions.
 
   // By node id.
   std::vector<bool> stored_;
-  std::vector<bool> exact_;  // Stored in its own type.
+  std::vector<bool> exact_;   // Stored in its own type.
+  std::vector<bool> biased_;  // Read by a product in tf32.
+  const std::vector<Sensitivity> sensitivity_;
   const std::vector<bool> may_be_half_;
   std::vector<Value> anchors_;
 

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "engine/graph/views.h"
+#include "engine/passes/rows.h"
 
 namespace inferd {
 namespace {
@@ -31,10 +32,6 @@ void AddAll(std::vector<Value>& set, std::span<const Value> values) {
   }
 }
 
-Expr RowLength(Value reduce) {
-  return Product(std::span(reduce->inputs[0]->shape).subspan(reduce->rank()));
-}
-
 // Whether `node` reads the elements of `input` more than once.
 bool Expands(Value node, Value input, std::span<const int64_t> symbols) {
   return (node->Is<op::View>() || node->Is<op::Gather>()) &&
@@ -44,15 +41,15 @@ bool Expands(Value node, Value input, std::span<const int64_t> symbols) {
 class Grouper {
  public:
   Grouper(const Graph& graph, const std::vector<std::vector<Value>>& users,
-          const Attentions& attentions, int max_buffers, std::vector<bool>& stored)
+          const Patterns& patterns, int max_buffers, std::vector<bool>& stored)
       : graph_(graph),
         users_(users),
-        attentions_(attentions),
+        patterns_(patterns),
         max_tensors_(max_buffers - 1),  // One is the fault word.
         stored_(stored),
         nodes_(graph.nodes.size()),
         anchors_(graph.nodes.size()) {
-    for (const auto& [product, pattern] : attentions) {
+    for (const auto& [product, pattern] : patterns.attentions) {
       for (const Value node : pattern.inner) anchors_[node->id] = product;
     }
   }
@@ -70,10 +67,18 @@ class Grouper {
   }
 
  private:
+  // What a member of a group has one element for.
+  enum class Grain {
+    kElement,  // Each result of the product, or each term of the reduction.
+    kGates,    // Each few neighbouring results.
+    kBlock,
+    kRow,
+  };
+
   struct NodeState {
     int group = -1;
-    int latest = -1;           // The last group that it depends on.
-    bool per_row = false;      // Whether it has one element for each row of its group's reduction.
+    int latest = -1;  // The last group that it depends on.
+    Grain grain = Grain::kElement;
     int outside_users = 0;     // That have not joined its group.
     int cost = 0;              // Of computing it, if it floats.
     std::vector<Value> reads;  // The buffers that that takes.
@@ -84,6 +89,7 @@ class Grouper {
     std::vector<Value> reads;
     int outputs = 0;  // At most.
     int size = 0;
+    std::optional<Expr> blocks;  // In each row that it adds up for an earlier group.
   };
 
   NodeState& State(Value node) { return nodes_[node->id]; }
@@ -145,10 +151,11 @@ class Grouper {
       // Even as a member, a view is computed again by users outside the group.
       State(node).reads = Gather(node->inputs).reads;
     }
-    if (TryToJoin(node)) return;
+    if (TryToJoinProduct(node) || TryToJoin(node)) return;
 
     std::vector<Value> inputs = node->inputs;
-    if (const auto attention = attentions_.find(node); attention != attentions_.end()) {
+    if (const auto attention = patterns_.attentions.find(node);
+        attention != patterns_.attentions.end()) {
       inputs = attention->second.attention.logits->inputs;
       inputs.push_back(node->inputs[1]);
       AddAll(inputs, attention->second.side_inputs);
@@ -156,45 +163,77 @@ class Grouper {
     NodeState total = GatherWithinLimits(inputs);
     if (IsAnchor(node)) {
       groups_.push_back({.anchor = node, .reads = std::move(total.reads)});
-      Join(node, static_cast<int>(groups_.size()) - 1, node->Is<op::Reduce>());
+      Join(node, static_cast<int>(groups_.size()) - 1,
+           node->Is<op::Reduce>() ? Grain::kRow : Grain::kElement);
     } else {
       State(node).reads = std::move(total.reads);
       State(node).cost = total.cost + OwnCost(node);
     }
   }
 
-  // If `node` can take its members' values where they are computed, whether it is per row.
-  std::optional<bool> Alignment(Value node, int group) {
+  // Whether the anchor is a plain product with one row for each element of `total`.
+  bool IsProductWithRowsOf(Value anchor, Value total) const {
+    return anchor->Is<op::MatMul>() && !patterns_.attentions.contains(anchor) &&
+           anchor->dtype == DType::kF32 && anchor->is_constant == total->is_constant &&
+           ProductSizes(anchor).n.AsConstant().value_or(0) > kSumBlock &&
+           HasElementPerRow(total, anchor);
+  }
+
+  // The second stage of a sum joins the product before it, which need not use it.
+  bool TryToJoinProduct(Value total) {
+    if (!total->Is<op::Reduce>() || !patterns_.block_sums.contains(total->inputs[0])) return false;
+    const int index = static_cast<int>(groups_.size()) - 1;
+    Group& group = groups_.back();
+    if (index < first_open_group_ || State(total).latest >= index ||
+        !IsProductWithRowsOf(group.anchor, total) ||
+        group.blocks.value_or(RowLength(total)) != RowLength(total) ||
+        std::ssize(group.reads) + group.outputs + 2 > max_tensors_) {
+      return false;
+    }
+    group.blocks = RowLength(total);
+    AddAll(group.reads, total->inputs);
+    Join(total, index, Grain::kRow);
+    return true;
+  }
+
+  // If `node` can take its members' values where they are computed, its grain.
+  std::optional<Grain> Alignment(Value node, int group) {
     const Value anchor = groups_[group].anchor;
-    std::optional<bool> per_row;
+    std::optional<Grain> grain;
     for (const Value input : node->inputs) {
       const NodeState& state = State(input);
       if (state.group == group) {
-        if (per_row.value_or(state.per_row) != state.per_row) return std::nullopt;
-        per_row = state.per_row;
+        if (grain.value_or(state.grain) != state.grain) return std::nullopt;
+        grain = state.grain;
       } else if (state.latest >= group && input->is_constant == node->is_constant) {
         return std::nullopt;
       }
     }
-    if (!per_row || node->Is<op::Map>()) return per_row;
+    if (!grain || node->Is<op::Map>()) return grain;
+    if (patterns_.block_sums.contains(node) && grain == Grain::kElement &&
+        IsProductWithRowsOf(anchor, users_[node->id][0])) {
+      return Grain::kBlock;
+    }
     if (node->Is<op::Reduce>()) {
-      const bool same_rows = anchor->Is<op::Reduce>() && !*per_row &&
+      const bool same_rows = anchor->Is<op::Reduce>() && grain == Grain::kElement &&
                              node->size() == anchor->size() && RowLength(node) == RowLength(anchor);
-      return same_rows ? std::optional(true) : std::nullopt;
+      return same_rows ? std::optional(Grain::kRow) : std::nullopt;
     }
     if (!node->Is<op::View>() || node->inputs.size() > 1 || stored_[node->id]) return std::nullopt;
-    if (IsReshape(node)) return per_row;
-    const bool spreads_over_row =
-        *per_row && node->size() == anchor->size() * RowLength(anchor) &&
-        SourceOffset(node) ==
-            FloorDiv(Flatten(Coords(node->shape), node->shape), RowLength(anchor));
-    return spreads_over_row ? std::optional(false) : std::nullopt;
+    if (IsReshape(node)) return grain;
+    if (GateIndex(node) && !patterns_.attentions.contains(anchor)) return Grain::kGates;
+    const Expr length = anchor->Is<op::Reduce>() ? RowLength(anchor) : ProductSizes(anchor).n;
+    return grain == Grain::kRow && SpreadsOverRows(node, length) ? std::optional(Grain::kElement)
+                                                                 : std::nullopt;
   }
 
   // As with the squares under a norm: their operand is stored anyway, so they need not be.
   bool IsCheaperInItsReduction(Value node) {
-    const auto is_reduce = [](Value user) { return user->Is<op::Reduce>(); };
-    return !stored_[node->id] && std::ranges::all_of(users_[node->id], is_reduce) &&
+    const auto is_reduce = [&](Value user) {
+      return user->Is<op::Reduce>() && !patterns_.block_sums.contains(user);
+    };
+    return !stored_[node->id] && !node->Is<op::Reduce>() &&
+           std::ranges::all_of(users_[node->id], is_reduce) &&
            State(node->inputs[0]).outside_users > 1;
   }
 
@@ -206,8 +245,8 @@ class Grouper {
         group.anchor->is_constant != node->is_constant || group.size >= kMaxGroupSize) {
       return false;
     }
-    const std::optional<bool> per_row = Alignment(node, index);
-    if (!per_row || (group.anchor->Is<op::MatMul>() && IsCheaperInItsReduction(node))) return false;
+    const std::optional<Grain> grain = Alignment(node, index);
+    if (!grain || (group.anchor->Is<op::MatMul>() && IsCheaperInItsReduction(node))) return false;
 
     NodeState total = Gather(node->inputs, index);
     AddAll(total.reads, group.reads);
@@ -223,14 +262,14 @@ class Grouper {
     for (const Value member : members) --State(member).outside_users;
     group.outputs -= static_cast<int>(closed);
     group.reads = std::move(total.reads);
-    Join(node, index, *per_row);
+    Join(node, index, *grain);
     return true;
   }
 
-  void Join(Value node, int index, bool per_row) {
+  void Join(Value node, int index, Grain grain) {
     NodeState& state = State(node);
     state.group = state.latest = index;
-    state.per_row = per_row;
+    state.grain = grain;
     state.outside_users = static_cast<int>(users_[node->id].size()) + (stored_[node->id] ? 1 : 0);
     ++groups_[index].outputs;
     ++groups_[index].size;
@@ -239,7 +278,7 @@ class Grouper {
 
   const Graph& graph_;
   const std::vector<std::vector<Value>>& users_;
-  const Attentions& attentions_;
+  const Patterns& patterns_;
   const int max_tensors_;
   std::vector<bool>& stored_;
   std::vector<NodeState> nodes_;
@@ -263,13 +302,13 @@ bool IsGiven(Value node) {
 }
 
 std::vector<Value> GroupNodes(const Graph& graph, const std::vector<std::vector<Value>>& users,
-                              const Attentions& attentions, int max_buffers,
+                              const Patterns& patterns, int max_buffers,
                               std::vector<bool>& stored) {
-  return Grouper(graph, users, attentions, max_buffers, stored).Run();
+  return Grouper(graph, users, patterns, max_buffers, stored).Run();
 }
 
-bool StoreRepeatedWork(const Graph& graph, const std::vector<Value>& anchors,
-                       std::vector<bool>& stored) {
+bool StoreRepeatedWork(const Graph& graph, const Patterns& patterns,
+                       const std::vector<Value>& anchors, std::vector<bool>& stored) {
   const auto floats = [&](Value node) {
     return !stored[node->id] && !IsGiven(node) &&
            (anchors[node->id] == nullptr || node->Is<op::View>());
@@ -297,7 +336,8 @@ bool StoreRepeatedWork(const Graph& graph, const std::vector<Value>& anchors,
   for (auto it = graph.nodes.rbegin(); it != graph.nodes.rend(); ++it) {
     const Value node = it->get();
     Use use = uses[node->id];
-    if (floats(node) && use.repeated && !node->Is<op::View>() && costs[node->id] > kFreeCost) {
+    const bool is_address = node->Is<op::View>() || patterns.read_in_parts.contains(node);
+    if (floats(node) && use.repeated && !is_address && costs[node->id] > kFreeCost) {
       stored[node->id] = changed = true;
     }
     if (!floats(node)) use = {anchors[node->id] != nullptr ? anchors[node->id] : node};

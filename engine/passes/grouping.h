@@ -10,12 +10,18 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "engine/graph/graph.h"
 #include "engine/passes/attention_pattern.h"
 
 namespace inferd {
 
-using Attentions = absl::flat_hash_map<Value, AttentionPattern>;  // By second product.
+// What products take into their kernels beyond the element-wise work on their results.
+struct Patterns {
+  absl::flat_hash_map<Value, AttentionPattern> attentions;  // By second product.
+  absl::flat_hash_set<Value> block_sums;                    // See IsBlockSum().
+  absl::flat_hash_set<Value> read_in_parts;                 // Concat nodes.
+};
 
 // Whether the node needs a loop structure of its own.
 bool IsAnchor(Value node);
@@ -26,12 +32,11 @@ bool IsGiven(Value node);
 // Sets and reads `stored`, by node id: the values that must be in memory. Marks more where a kernel
 // would bind too many buffers or grow too long. Returns each node's anchor, or null if it floats.
 std::vector<Value> GroupNodes(const Graph& graph, const std::vector<std::vector<Value>>& users,
-                              const Attentions& attentions, int max_buffers,
-                              std::vector<bool>& stored);
+                              const Patterns& patterns, int max_buffers, std::vector<bool>& stored);
 
 // Marks the floating nodes that cost more to compute again than to store. Returns whether any were.
-bool StoreRepeatedWork(const Graph& graph, const std::vector<Value>& anchors,
-                       std::vector<bool>& stored);
+bool StoreRepeatedWork(const Graph& graph, const Patterns& patterns,
+                       const std::vector<Value>& anchors, std::vector<bool>& stored);
 
 }  // namespace inferd
 

@@ -11,6 +11,7 @@
 #include "engine/graph/graph.h"
 #include "engine/graph/views.h"
 #include "engine/passes/analysis.h"
+#include "engine/passes/rows.h"
 
 namespace inferd {
 namespace {
@@ -64,12 +65,10 @@ void KeepStatistics(const Graph& graph, Marks& keep) {
     if (reduce == nullptr) continue;
     const Value rows = node->inputs[0];
     const Value terms = Source(rows);
-    const bool squares = terms->Is(Fn::kMul) && terms->inputs[0] == terms->inputs[1];
-    if (reduce->fn == Fn::kAdd && (squares || IsAnyOf(*terms, {Fn::kExp, Fn::kPow}))) {
+    if (reduce->fn == Fn::kAdd && (IsSquare(terms) || IsAnyOf(*terms, {Fn::kExp, Fn::kPow}))) {
       keep[terms->id] = keep[rows->id] = keep[node->id] = true;
     }
-    if (Product(std::span(rows->shape).last(reduce->axes)).AsConstant().value_or(INT64_MAX) >
-        kMaxWindow) {
+    if (RowLength(node.get()).AsConstant().value_or(INT64_MAX) > kMaxWindow) {
       keep[node->id] = true;
     }
   }
@@ -78,7 +77,7 @@ void KeepStatistics(const Graph& graph, Marks& keep) {
   for (const auto& node : std::views::reverse(graph.nodes)) {
     if (!reduced[node->id] || !(spread[node->id] || IsBroadcast(node.get()))) continue;
     keep[node->id] = true;
-    if (node->Is<op::Reduce>()) continue;
+    if (node->Is<op::Reduce>() && !node->inputs[0]->Is<op::Reduce>()) continue;
     for (const Value input : node->inputs) spread[input->id] = true;
   }
 }

@@ -19,12 +19,18 @@ absl::StatusOr<Graph> Optimize(const Graph& graph, const OptimizeOptions& option
   ABSL_ASSIGN_OR_RETURN(result, ChooseAxisOrders(*unified));
   ABSL_ASSIGN_OR_RETURN(result, FoldScales(result));
   ABSL_ASSIGN_OR_RETURN(result, MergeSiblingProducts(result));
+  if (options.fp16 && options.fold_norms) {
+    ABSL_ASSIGN_OR_RETURN(result, FoldNorms(result));
+  }
+  ABSL_ASSIGN_OR_RETURN(result, InterleaveGates(result));
   if (options.split_fp32_products) {
     ABSL_ASSIGN_OR_RETURN(result, SplitFp32Products(result));
+  } else {
+    ABSL_ASSIGN_OR_RETURN(result, MergeSummedProducts(result));
   }
   ABSL_ASSIGN_OR_RETURN(result, SplitLongReductions(result));
   ABSL_ASSIGN_OR_RETURN(result, LimitShuffles(result));
-  return PackOperands(result, options.fp16);
+  return PackOperands(result, options);
 }
 
 }  // namespace inferd

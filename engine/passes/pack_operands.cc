@@ -11,27 +11,15 @@
 #include "engine/graph/views.h"
 #include "engine/passes/analysis.h"
 #include "engine/passes/rewriter.h"
+#include "engine/passes/rows.h"
 
 namespace inferd {
 namespace {
-
-constexpr int kVector = 8;  // Elements in one load of a matrix unit.
 
 // With more columns than this, several tiles read each row of the left operand.
 constexpr int kManyColumns = 256;
 
 Value Copy(GraphBuilder& b, Value node) { return b.Map(Fn::kCopy, {node}); }
-
-// Whether neighbours along the last axis are neighbours in memory.
-bool IsContiguous(Value node) {
-  if (!node->Is<op::View>() || node->shape.empty()) return true;
-  if (!ExactDiv(node->shape.back(), kVector)) return IsReshape(node);
-  std::vector<Expr> coords = Coords(node->shape);
-  const Expr lane = Expr::Variable(node->rank(), kVector);
-  coords.back() =
-      kVector * Expr::Variable(node->rank() - 1, FloorDiv(node->shape.back(), kVector)) + lane;
-  return !(SourceOffset(node).At(coords) - lane).HasVariable(node->rank());
-}
 
 // Merges the last `axes` axes, and pads them with zeros to `length`.
 Value PadTerms(GraphBuilder& b, Value operand, int axes, const Expr& length) {
@@ -62,14 +50,15 @@ void FollowMemoryOrder(GraphBuilder& b, std::vector<Value>& operands, int axes) 
     for (const int term : terms) order.push_back(operand->rank() - axes + term);
     operand = b.Transpose(operand, order);
     const int64_t run = operand->shape.back().AsConstant().value_or(0);
-    if (run % kVector > kVector / 2)
-      operand = PadTerms(b, operand, 1, CeilDiv(run, kVector) * kVector);
+    if (run % kOperandVector > kOperandVector / 2)
+      operand = PadTerms(b, operand, 1, CeilDiv(run, kOperandVector) * kOperandVector);
   }
 }
 
 class Packer {
  public:
-  Packer(const Graph& graph, bool fp16) : rewriter_(graph), b_(rewriter_.builder()), fp16_(fp16) {}
+  Packer(const Graph& graph, const OptimizeOptions& options)
+      : rewriter_(graph), b_(rewriter_.builder()), options_(options) {}
 
   absl::StatusOr<Graph> Run() {
     return rewriter_.Run([&](Value node) -> Value {
@@ -81,8 +70,9 @@ class Packer {
 
  private:
   bool NeedsCopy(Value operand) const {
+    const bool rounds = options_.fp16 || options_.tf32;
     const bool given = Source(operand)->Is<op::Constant>() || Source(operand)->Is<op::Input>();
-    return !IsContiguous(operand) || (fp16_ && given && operand->dtype == DType::kF32);
+    return !IsContiguous(operand) || (rounds && given && operand->dtype == DType::kF32);
   }
 
   Value PackProduct(Value node) {
@@ -93,9 +83,9 @@ class Packer {
     if (!IsContiguous(operands[0]) && operands[1]->is_constant)
       FollowMemoryOrder(b_, operands, axes.k);
     const Expr terms = Product(std::span(operands[0]->shape).last(axes.k));
-    if (terms.AsConstant().value_or(0) > 4 * kVector && !ExactDiv(terms, kVector)) {
+    if (terms.AsConstant().value_or(0) > 4 * kOperandVector && !ExactDiv(terms, kOperandVector)) {
       for (Value& operand : operands) {
-        operand = PadTerms(b_, operand, axes.k, CeilDiv(terms, kVector) * kVector);
+        operand = PadTerms(b_, operand, axes.k, CeilDiv(terms, kOperandVector) * kOperandVector);
       }
       axes.k = 1;
     }
@@ -104,7 +94,7 @@ class Packer {
     for (Value& operand : operands) {
       const bool grows =
           b_.sizes().Example(operand->size()) / 2 >= b_.sizes().Example(Source(operand)->size());
-      const bool reread = operand->is_constant || columns > kManyColumns;
+      const bool reread = operand->is_constant || (columns > kManyColumns && !options_.in_loop);
       if (reread && !grows && NeedsCopy(operand)) operand = Copy(b_, operand);
     }
     return b_.Add(axes, operands, node->dtype, node->shape);
@@ -146,13 +136,13 @@ class Packer {
 
   Rewriter rewriter_;
   GraphBuilder& b_;
-  const bool fp16_;
+  const OptimizeOptions options_;
 };
 
 }  // namespace
 
-absl::StatusOr<Graph> PackOperands(const Graph& graph, bool fp16) {
-  return Packer(graph, fp16).Run();
+absl::StatusOr<Graph> PackOperands(const Graph& graph, const OptimizeOptions& options) {
+  return Packer(graph, options).Run();
 }
 
 }  // namespace inferd

@@ -41,4 +41,9 @@ std::vector<Value> Rewriter::NewInputs(Value node) const {
   return inputs;
 }
 
+Value Rewriter::NewConstant(Value node) {
+  return node->is_constant ? New(node)
+                           : builder_.Add(node->op, NewInputs(node), node->dtype, node->shape);
+}
+
 }  // namespace inferd

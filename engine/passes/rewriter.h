@@ -28,6 +28,9 @@ class Rewriter {
   Value New(Value node) const { return new_[node->id]; }
   std::vector<Value> NewInputs(Value node) const;
 
+  // The equivalent of a node that ReadsOnlyConstants(), visited or not.
+  Value NewConstant(Value node);
+
  private:
   const Graph& graph_;
   Sizes sizes_;

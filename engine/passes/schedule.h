@@ -9,7 +9,12 @@
 
 namespace inferd {
 
-// A value in device memory: row-major, in a type that may be narrower than the node's.
+// How an fp32 operand of a tf32 product is stored: as its bits plus half of tf32's last place. A
+// matrix unit drops the low bits, and so rounds to nearest. Other readers subtract the half again.
+inline constexpr DType kBiasedF32 = DType::kU32;
+inline constexpr int kTf32Bias = 1 << 12;
+
+// A value in device memory: row-major. An fp32 node's type there may be fp16 or kBiasedF32.
 struct Stored {
   Value node = nullptr;
   DType dtype = DType::kF32;
@@ -26,7 +31,7 @@ struct Step {
   enum Kind {
     kElementwise,
     kReduce,     // One or more reductions over the same rows, with the work between them.
-    kMatMul,     // A product, with element-wise work on its result.
+    kMatMul,     // A product, with element-wise work on its result and maybe sums along rows.
     kAttention,  // Two products with a softmax between them.
     kScan,
     kSort,
@@ -63,7 +68,9 @@ struct Schedule {
 struct FuseOptions {
   int max_buffers = 8;           // DeviceInfo::max_buffers.
   int max_shared_bytes = 16384;  // DeviceInfo::max_shared_bytes.
-  bool fp16 = false;  // Store fp32 values, and multiply matrices, in fp16 where that is safe.
+  bool fp16 = false;      // Store fp32 values, and multiply matrices, in fp16 where that is safe.
+  bool tf32 = false;      // Multiply fp32 matrices in tf32. The target must have a unit for that.
+  bool row_sums = false;  // Let products do both stages of a sum: see IsBlockSum().
 };
 
 // The graph must outlive the schedule.

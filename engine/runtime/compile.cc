@@ -82,12 +82,13 @@ absl::Status Propose(Draft& draft, const CompileOptions& options) {
     // Short steps differ little between tilings, and each one lengthens the chain's compile.
     const auto is_chained = [](const Choice& choice) { return choice.tilings.front().chained; };
     const auto earlier = std::ranges::find_if(draft.choices, is_chained);
-    if (sample.chained && sample.importance < 1 && earlier != draft.choices.end()) {
+    const bool chained = sample.chained.contains(draft.task);
+    if (chained && sample.importance < 1 && earlier != draft.choices.end()) {
       draft.followers.emplace_back(&sample, earlier - draft.choices.begin());
       continue;
     }
     Choice& choice = draft.choices.emplace_back(draft.program, draft.task, &sample);
-    if (sample.chained && !draft.at_load) {
+    if (chained) {
       choice.tilings = ProposeTilings(*draft.task->step, target.Chained(), sample.symbols);
     }
     if (choice.tilings.empty())
@@ -221,7 +222,8 @@ absl::Status CompileProgram(DeviceContext& context, WeightStore& weights,
   CompileOptions chained = options;
   bool any_chained = false;
   for (Sample& sample : chained.samples) {
-    any_chained |= sample.chained = program.options.chains && IsBoundByLaunches(program, sample);
+    if (program.options.chains) sample.chained = FindLaunchBoundTasks(program, sample);
+    any_chained |= !sample.chained.empty();
   }
   absl::Status status = CompileKernels(context, chained, program);
   if (any_chained && absl::IsInternal(status)) {

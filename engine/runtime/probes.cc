@@ -146,7 +146,7 @@ absl::StatusOr<double> BestSeconds(DeviceContext& context, TestBench& bench,
 
 absl::StatusOr<std::string> CheckMatrixUnit(DeviceContext& context, MatrixUnit unit) {
   std::vector<DType> types = {DType::kF16};
-  if (Target{.unit = unit}.MultipliesBf16()) types.push_back(DType::kBF16);
+  if (Target{.unit = unit}.MultipliesBf16AndTf32()) types.push_back(DType::kBF16);
   for (const DType operands : types) {
     const std::string key = VerdictKey(context, unit, operands);
     std::optional<std::string> objection = context.disk.Get(kVerdictKind, key);

@@ -43,11 +43,16 @@ class Planner {
     program->options = options;
     ABSL_ASSIGN_OR_RETURN(program->graph,
                           Optimize(graph, {.split_fp32_products = options.split_fp32_products,
-                                           .fp16 = options.fp16}));
+                                           .fp16 = options.fp16,
+                                           .tf32 = options.tf32,
+                                           .fold_norms = options.target.SumsRows(),
+                                           .in_loop = !outermost}));
     program->schedule =
         Fuse(program->graph, {.max_buffers = options.target.device.max_buffers,
                               .max_shared_bytes = options.target.device.max_shared_bytes,
-                              .fp16 = options.fp16});
+                              .fp16 = options.fp16,
+                              .tf32 = options.tf32,
+                              .row_sums = options.target.SumsRows()});
     ABSL_RETURN_IF_ERROR(Planner(program.get(), outermost, arenas).Run());
     return program;
   }

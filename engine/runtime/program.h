@@ -106,6 +106,7 @@ struct Stage {
 struct ProgramOptions {
   Target target;
   bool fp16 = false;
+  bool tf32 = false;
   bool split_fp32_products = false;
   bool chains = false;  // Whether to link the kernels for sizes at which launches dominate.
 };

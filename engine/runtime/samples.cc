@@ -65,20 +65,24 @@ std::optional<std::vector<int64_t>> Vary(const Program& program, int64_t batch, 
 
 }  // namespace
 
-bool IsBoundByLaunches(Program& program, const Sample& sample) {
-  // Three microseconds of a large GPU.
-  constexpr double kBytesPerLaunch = 6e6;
-  double bytes = 0;
-  int launches = 0;
+absl::flat_hash_set<const Task*> FindLaunchBoundTasks(Program& program, const Sample& sample) {
+  constexpr double kBytesPerLaunch = 9e6;  // Four microseconds of a large GPU.
+  absl::flat_hash_set<const Task*> found;
   ForEachProgram(program, [&](Program& each) {
     Binding binding(each, sample.symbols);
+    std::vector<const Task*> all;
+    double total = 0;
     for (const Task& task : each.tasks) {
       if (!task.has_kernel()) continue;
-      bytes += binding.EstimateCost(task);
-      ++launches;
+      total += binding.EstimateCost(task);
+      all.push_back(&task);
+    }
+    const bool launches_often = all.size() > 2 || &each != &program;
+    if (launches_often && total < static_cast<double>(all.size()) * kBytesPerLaunch) {
+      found.insert(all.begin(), all.end());
     }
   });
-  return launches > 2 && bytes < launches * kBytesPerLaunch;
+  return found;
 }
 
 Sample ExampleSample(const Program& program) {

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "engine/graph/tensor.h"
 #include "engine/runtime/program.h"
 
@@ -18,11 +19,12 @@ struct Sample {
   // How much its speed matters beside the others'. 0 if it breaks a guard, and so must not run.
   double importance = 1;
 
-  bool chained = false;  // Whether its kernels are linked into one.
+  absl::flat_hash_set<const Task*> chained;  // Those whose kernels are linked into one.
 };
 
-// Whether the program's kernels take less time at these sizes than launching them does.
-bool IsBoundByLaunches(Program& program, const Sample& sample);
+// The tasks of the program, and of each loop's body, if at these sizes they take less time on
+// average than launching them does.
+absl::flat_hash_set<const Task*> FindLaunchBoundTasks(Program& program, const Sample& sample);
 
 // The graph's example.
 Sample ExampleSample(const Program& program);

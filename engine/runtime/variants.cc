@@ -64,9 +64,11 @@ absl::StatusOr<int64_t> Variant::BytesFor(std::span<const Dims> dims) const {
 
 ProgramOptions OptionsFor(const Target& target, Precision precision) {
   const bool fp16 = precision == Precision::kFp16;
+  const bool tf32 = precision == Precision::kTf32 && target.MultipliesBf16AndTf32();
   return {.target = target,
           .fp16 = fp16,
-          .split_fp32_products = !fp16 && target.MultipliesBf16(),
+          .tf32 = tf32,
+          .split_fp32_products = !fp16 && !tf32 && target.MultipliesBf16AndTf32(),
           .chains = target.PrefersChains()};
 }
 

@@ -54,7 +54,9 @@ absl::StatusOr<std::vector<Tensor>> RunGraph(const Graph& graph, std::span<const
   TestRig& rig = Rig();
   Target target{rig.device->info(), options.unit};
   if (options.shrink) options.shrink(target.device);
-  ProgramOptions how = OptionsFor(target, options.fp16 ? Precision::kFp16 : Precision::kModel);
+  ProgramOptions how = OptionsFor(target, options.fp16   ? Precision::kFp16
+                                          : options.tf32 ? Precision::kTf32
+                                                         : Precision::kModel);
   how.split_fp32_products = options.split_fp32_products.value_or(how.split_fp32_products);
   how.chains = options.chains;
   ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Program> program, PlanProgram(graph, how));

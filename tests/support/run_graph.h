@@ -26,6 +26,7 @@ struct RunReport {
 struct RunOptions {
   MatrixUnit unit = MatrixUnit::kFma;
   bool fp16 = false;
+  bool tf32 = false;
   std::optional<bool> split_fp32_products;  // Unset: as a model would, on this unit.
 
   // Each step takes this one of the tilings proposed for the inputs' sizes, or else its last.

@@ -35,7 +35,9 @@ class CooperativeMatrixUnit : public PortableUnit {
 
   Fragment Zeros(int right) override {
     const int columns = ProductColumns(right) / grid_.across;
-    Fragment sums{.threads_per_row = shape_.n / width(), .hidden = code().NewName("sums")};
+    Fragment sums{.first_column = FirstColumn(columns),
+                  .threads_per_row = shape_.n / width(),
+                  .hidden = code().NewName("sums")};
     for (int row = 0; row < grid_.rows; row += shape_.m) {
       sums.rows.push_back(FirstRow() + row + FloorDiv(run_, sums.threads_per_row));
     }

@@ -19,7 +19,7 @@ class MmaSyncUnit : public PtxUnit {
 
   void Multiply(int left, int right, Fragment& sums) override {
     Prefetch();
-    for (int k = 0; k < tile(left).columns / 16; ++k) {
+    for (int k = 0; k < Slices(right); ++k) {
       std::vector<Words> lefts;
       for (int block = 0; block < blocks(); ++block) {
         lefts.push_back(ptx().LoadMatrices(
@@ -30,7 +30,7 @@ class MmaSyncUnit : public PtxUnit {
   }
 
   void Multiply(const Fragment& left, int right, Fragment& sums) override {
-    for (int k = 0; k < tile(right).lines / 16; ++k) {
+    for (int k = 0; k < Slices(right); ++k) {
       std::vector<Words> lefts;
       for (int block = 0; block < blocks(); ++block) lefts.push_back(AsOperand(left, block, k));
       MultiplySlice(lefts, right, k, sums);
@@ -40,11 +40,11 @@ class MmaSyncUnit : public PtxUnit {
   void Settle(Fragment& /*sums*/) override {}
 
  private:
-  // Terms [16 * k, 16 * k + 16). Each load brings them for 16 columns.
+  // Each load brings the slice for 16 columns.
   void MultiplySlice(const std::vector<Words>& lefts, int right, int k, Fragment& sums) {
     const bool transposed = tile(right).role == Tile::kRightTransposed;
     for (int pair = 0; pair < std::ssize(sums.values[0]) / 4; ++pair) {
-      const Expr column = FirstColumn(sums) + 16 * pair + 8 * upper_;
+      const Expr column = sums.first_column + 16 * pair + 8 * upper_;
       const Words rights = ptx().LoadMatrices(
           transposed ? ChunkAt(right, 16 * k + 8 * odd_, line_, FloorDiv(column, 8))
                      : ChunkAt(right, column, line_, 2 * k + odd_),

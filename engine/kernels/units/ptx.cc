@@ -18,7 +18,11 @@ std::string ForHopper(std::string_view text) { return absl::StrCat("/*@ ", text,
 class InlinePtx : public Ptx {
  public:
   InlinePtx(Emitter* emitter, DType operand_type)
-      : code_(emitter->code()), type_(operand_type == DType::kBF16 ? "bf16" : "f16") {}
+      : code_(emitter->code()),
+        type_(operand_type == kBiasedF32     ? "tf32"
+              : operand_type == DType::kBF16 ? "bf16"
+                                             : "f16"),
+        terms_(32 / SizeOf(operand_type)) {}
 
   std::string DeclareShared(int bytes, bool hopper) override {
     code_.source().extension = hopper ? Extension::kPtxHopper : Extension::kPtx;
@@ -35,9 +39,9 @@ class InlinePtx : public Ptx {
   void CopyAsync(const std::string& address, const Located& source, bool reread) override {
     AsmOperands operands;
     const std::string to = operands.In("r", address);
-    const std::string from =
-        operands.In("l", absl::StrFormat("(global ushort*)%s + %s", source.address.buffer,
-                                         code_.Int(AtLane(source.address.offset, 0))));
+    const std::string from = operands.In(
+        "l", absl::StrFormat("(global %s*)%s + %s", type_ == "tf32" ? "uint" : "ushort",
+                             source.address.buffer, code_.Int(AtLane(source.address.offset, 0))));
     const std::string size =
         source.test.empty() ? "" : ", " + operands.In("r", source.test + " ? 16 : 0");
     Emit(operands, absl::StrFormat("cp.async.%s.shared.global [%s], [%s], 16%s;",
@@ -47,6 +51,14 @@ class InlinePtx : public Ptx {
   void CommitCopies() override { Emit({}, "cp.async.commit_group;"); }
   void WaitForCopies(int pending) override {
     Emit({}, absl::StrFormat("cp.async.wait_group %d;", pending));
+  }
+
+  Lanes ShuffleXor(const Lanes& values, int mask) override {
+    Lanes others;
+    for (const std::string& value : values) {
+      others.push_back(code_.Var("float", absl::StrFormat("SHUFFLE_XOR(%s, %d)", value, mask)));
+    }
+    return others;
   }
 
   Words LoadMatrices(const std::string& address, bool transpose) override {
@@ -64,8 +76,8 @@ class InlinePtx : public Ptx {
     const std::string left = operands.Ins("r", a);
     Emit(operands,
          absl::StrFormat(
-             "mma.sync.aligned.m16n8k16.row.col.f32.%1$s.%1$s.f32 %2$s, %3$s, %4$s, %2$s;", type_,
-             d, left, operands.Ins("r", b)),
+             "mma.sync.aligned.m16n8k%5$d.row.col.f32.%1$s.%1$s.f32 %2$s, %3$s, %4$s, %2$s;", type_,
+             d, left, operands.Ins("r", b), terms_),
          /*touches_memory=*/false);
   }
 
@@ -144,15 +156,18 @@ class InlinePtx : public Ptx {
   void EmitWgmma(AsmOperands& operands, const Lanes& sums, const std::string& d,
                  const std::string& a, std::string_view transpose_a, const SharedMatrix& b) {
     const std::string right = operands.In("l", Descriptor(b));
+    const std::string transposes =
+        type_ == "tf32" ? "" : absl::StrCat(transpose_a, ", ", b.transposed ? 1 : 0);
     Emit(operands,
          ForHopper(absl::StrFormat(
-             "wgmma.mma_async.sync.aligned.m64n%dk16.f32.%s.%s %s, %s, %s, 1, 1, 1%s, %d;",
-             2 * sums.size(), type_, type_, d, a, right, transpose_a, b.transposed ? 1 : 0)),
+             "wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s %s, %s, %s, 1, 1, 1%s;",
+             2 * sums.size(), terms_, type_, type_, d, a, right, transposes)),
          /*touches_memory=*/false);
   }
 
   KernelWriter& code_;
   const std::string_view type_;
+  const int terms_;  // Of one instruction.
 };
 
 }  // namespace

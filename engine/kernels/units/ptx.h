@@ -36,7 +36,10 @@ class Ptx {
   virtual void CommitCopies() = 0;
   virtual void WaitForCopies(int pending) = 0;
 
-  // ldmatrix.x4, and mma.m16n8k16 on four sums.
+  // At most 8 floats of the thread whose number differs by `mask`, in the same warp.
+  virtual Lanes ShuffleXor(const Lanes& values, int mask) = 0;
+
+  // ldmatrix.x4, and mma.m16n8k16 on four sums. In tf32, this and wgmma have k8.
   virtual Words LoadMatrices(const std::string& address, bool transpose) = 0;
   virtual void Mma(const Lanes& sums, const Words& a, std::span<const std::string> b) = 0;
 

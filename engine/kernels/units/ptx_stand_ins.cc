@@ -16,16 +16,16 @@ namespace {
 constexpr std::string_view kFunctions = R"(
 float stand_in_value(uint word, int high) { return high != 0 ? OPERAND_HIGH(word) : OPERAND_LOW(word); }
 
-// Element (row, k) of the 16 x 16 left operand that a warp holds in words 0 to 3.
+// Element (row, k) of the 16-row left operand that a warp holds in words 0 to 3.
 float stand_in_left(local uint* lanes, int thread, int row, int k) {
-  int holder = thread / 32 * 32 + row % 8 * 4 + k % 8 / 2;
-  return stand_in_value(lanes[holder * 8 + row / 8 + k / 8 * 2], k % 2);
+  int holder = thread / 32 * 32 + row % 8 * 4 + k / PER_WORD % 4;
+  return stand_in_value(lanes[holder * 8 + row / 8 + k / PER_WORD / 4 * 2], k % PER_WORD);
 }
 
 float stand_in_shared(local uint* tiles, int4 matrix, int outer, int k) {
   int line_bytes = matrix.y;
   int line = matrix.w != 0 ? k : outer;
-  int byte = 2 * (matrix.w != 0 ? outer : k);
+  int byte = 4 / PER_WORD * (matrix.w != 0 ? outer : k);
   int at = matrix.x + byte / line_bytes * matrix.z + line * line_bytes + byte % line_bytes;
   at ^= (at >> 3) & (line_bytes - 16);
   return stand_in_value(tiles[at / 4], at / 2 % 2);
@@ -37,7 +37,7 @@ float stand_in_wgmma(local uint* tiles, local uint* lanes, int thread, int4 a, i
   int row = thread % 32 / 4 + i / 2 % 2 * 8;
   int column = i / 4 * 8 + thread % 4 * 2 + i % 2;
   float sum = 0.0f;
-  for (int k = 0; k < 16; ++k) {
+  for (int k = 0; k < 8 * PER_WORD; ++k) {
     float left = a.y == 0 ? stand_in_left(lanes, thread, row, k)
                           : stand_in_shared(tiles, a, thread % 128 / 32 * 16 + row, k);
     sum += left * stand_in_shared(tiles, b, column, k);
@@ -48,12 +48,16 @@ float stand_in_wgmma(local uint* tiles, local uint* lanes, int thread, int4 a, i
 __attribute__((noinline)) float stand_in_mma(local uint* lanes, int thread, int i) {
   int column = thread % 4 * 2 + i % 2;
   float sum = 0.0f;
-  for (int k = 0; k < 16; ++k) {
-    int holder = thread / 32 * 32 + column * 4 + k % 8 / 2;
+  for (int k = 0; k < 8 * PER_WORD; ++k) {
+    int holder = thread / 32 * 32 + column * 4 + k / PER_WORD % 4;
     sum += stand_in_left(lanes, thread, thread % 32 / 4 + i / 2 * 8, k) *
-           stand_in_value(lanes[holder * 8 + 4 + k / 8], k % 2);
+           stand_in_value(lanes[holder * 8 + 4 + k / PER_WORD / 4], k % PER_WORD);
   }
   return sum;
+}
+
+__attribute__((noinline)) float stand_in_shuffle(local uint* lanes, int thread, int mask, int i) {
+  return AS_FLOAT(lanes[(thread ^ mask) * 8 + i]);
 }
 
 // This thread's word of matrix `i`, whose line addresses the warp holds in word 0.
@@ -70,6 +74,14 @@ uint stand_in_ldmatrix(local ushort* tiles, local uint* lanes, int thread, int i
 }
 )";
 
+std::string OperandMacros(DType type) {
+  constexpr std::string_view kText =
+      "#define PER_WORD %d\n#define OPERAND_LOW(w) %s\n#define OPERAND_HIGH(w) %s\n";
+  if (type == kBiasedF32) return absl::StrFormat(kText, 1, "AS_FLOAT(w & 0xffffe000u)", "0.0f");
+  if (type == DType::kF16) return absl::StrFormat(kText, 2, "HALF_LOW(w)", "HALF_HIGH(w)");
+  return absl::StrFormat(kText, 2, "AS_FLOAT(w << 16)", "AS_FLOAT(w & 0xffff0000u)");
+}
+
 class PtxStandIns : public Ptx {
  public:
   PtxStandIns(Emitter* emitter, DType operand_type)
@@ -77,11 +89,7 @@ class PtxStandIns : public Ptx {
 
   std::string DeclareShared(int bytes, bool /*hopper*/) override {
     absl::StrAppend(&code_.source().functions, "#ifndef OPERAND_LOW\n",
-                    operand_type_ == DType::kF16
-                        ? "#define OPERAND_LOW HALF_LOW\n#define OPERAND_HIGH HALF_HIGH\n"
-                        : "#define OPERAND_LOW(w) AS_FLOAT(w << 16)\n"
-                          "#define OPERAND_HIGH(w) AS_FLOAT(w & 0xffff0000u)\n",
-                    kFunctions, "#endif\n");
+                    OperandMacros(operand_type_), kFunctions, "#endif\n");
     tiles_ = code_.Shared("uint", bytes / 4);
     lanes_ = code_.Shared("uint", code_.threads() * 8);
     return "0";
@@ -96,6 +104,18 @@ class PtxStandIns : public Ptx {
   }
   void CommitCopies() override {}
   void WaitForCopies(int /*pending*/) override {}
+
+  Lanes ShuffleXor(const Lanes& values, int mask) override {
+    Words words;
+    for (const std::string& value : values) words.push_back(absl::StrCat("AS_UINT(", value, ")"));
+    Share(words);
+    Lanes others;
+    for (size_t i = 0; i < values.size(); ++i) {
+      others.push_back(code_.Var(
+          "float", absl::StrFormat("stand_in_shuffle(%s, THREAD_ID, %d, %d)", lanes_, mask, i)));
+    }
+    return others;
+  }
 
   Words LoadMatrices(const std::string& address, bool transpose) override {
     Share({address});

@@ -9,14 +9,27 @@
 namespace inferd {
 namespace {
 
-constexpr int kWidth = 8;  // Elements in a chunk.
-
 // The instructions give a thread two neighbouring columns in every eight. Storing the right tile's
 // lines in this order turns those into `run` neighbours, which one instruction can store.
 Expr ColumnInSlot(const Expr& slot, int run) {
   const int block = 4 * run;
   return block * FloorDiv(slot, block) + run * Mod(FloorDiv(slot, 2), 4) +
          2 * Mod(FloorDiv(slot, 8), run / 2) + Mod(slot, 2);
+}
+
+// The tf32 instructions cannot transpose, so the copies do. A thread's sums for two neighbouring
+// columns then serve as its terms t and t + 4 of a left operand.
+Tile Untransposed(Tile tile) {
+  tile.coords = [coords = tile.coords](const Expr& line, const Expr& column) {
+    return coords(column, line);
+  };
+  std::swap(tile.line_count, tile.column_count);
+  std::swap(tile.lines, tile.columns);
+  tile.motion = Tile::kAlongColumns;
+  tile.role = Tile::kRight;
+  tile.run = 4;
+  tile.deinterleaved = true;
+  return tile;
 }
 
 // Whether its lines are a convolution's windows, which overlap and take work to address.
@@ -36,23 +49,28 @@ PtxUnit::PtxUnit(Emitter* emitter, const Options& options, int team_threads)
       team_(code().Name(FloorDiv(code().thread(), team_threads), grid_.down * grid_.across)) {}
 
 int PtxUnit::AddTile(const Tile& tile) {
+  const int size = SizeOf(options_.operand_type);
+  if (size == 4 && tile.role == Tile::kRightTransposed) return AddTile(Untransposed(tile));
   const int run =
       tile.role == Tile::kRight ? PowerOfTwoDividing(tile.lines / grid_.across / 4, tile.run) : 2;
-  tiles_.push_back(
-      {TileChunks(code(), tile, kWidth, [&](const Expr& slot) { return ColumnInSlot(slot, run); }),
-       PowerOfTwoDividing(tile.columns * 2, 128), run});
+  tiles_.push_back({TileChunks(code(), tile, kVectorBytes / size,
+                               [&](const Expr& slot) { return ColumnInSlot(slot, run); }),
+                    PowerOfTwoDividing(tile.columns * size, 128), run});
   return static_cast<int>(tiles_.size()) - 1;
 }
 
-Expr PtxUnit::FirstColumn(const Fragment& sums) const {
-  return Mod(team_, grid_.across) * static_cast<int>(sums.values[0].size()) * 4;
+int PtxUnit::Slices(int right) const {
+  const Tile& operand = tile(right);
+  return (operand.role == Tile::kRight ? operand.columns : operand.lines) / slice_terms();
 }
 
 Fragment PtxUnit::Zeros(int right) {
   const Tile& operand = tile(right);
   const int columns =
       (operand.role == Tile::kRight ? operand.lines : operand.columns) / grid_.across;
-  Fragment sums{.run = tiles_[right].run, .threads_per_row = 4};
+  Fragment sums{.run = tiles_[right].run,
+                .first_column = Mod(team_, grid_.across) * columns,
+                .threads_per_row = 4};
   const Expr& thread = code().thread();
   const Expr row = code().Name(
       FirstRow() + 16 * FloorDiv(Mod(thread, team_threads_), 32) + Mod(FloorDiv(thread, 4), 8),
@@ -65,9 +83,21 @@ Fragment PtxUnit::Zeros(int right) {
   }
   const Expr quarter = code().Name(Mod(thread, 4), 4);
   for (int column = 0; column < columns; column += 4 * sums.run) {
-    sums.runs.push_back(FirstColumn(sums) + column + quarter * sums.run);
+    sums.runs.push_back(sums.first_column + column + quarter * sums.run);
   }
   return sums;
+}
+
+Fragment PtxUnit::PlanStores(const Fragment& sums, int run) {
+  // Trading takes time, which only other workgroups on the compute unit can hide.
+  const Tiling& tiling = options_.tiling;
+  if (tiling.chained) return sums;
+  const bool is_small = !options_.whole_rows && tiling.rows * tiling.columns <= 128 * 64;
+  return regrouping_.emplace(&code(), sums, run, /*whole_lines=*/is_small).result();
+}
+
+void PtxUnit::Regroup(const Fragment& sums) {
+  if (regrouping_) regrouping_->Trade(*ptx_, sums);
 }
 
 Lanes PtxUnit::Registers(const Fragment& sums, int block) {
@@ -82,8 +112,15 @@ Lanes PtxUnit::Registers(const Fragment& sums, int block) {
 
 Words PtxUnit::AsOperand(const Fragment& fragment, int block, int k) {
   const auto first = Registers(fragment, block);
-  Words words = emitter_.memory().Pack(options_.operand_type,
-                                       Lanes(first.begin() + 8 * k, first.begin() + 8 * k + 8));
+  Words words;
+  if (options_.operand_type == kBiasedF32) {
+    for (const int i : {0, 2, 1, 3}) {
+      words.push_back(absl::StrFormat("AS_UINT(%s) + %du", first[4 * k + i], kTf32Bias));
+    }
+  } else {
+    words = emitter_.memory().Pack(options_.operand_type,
+                                   Lanes(first.begin() + 8 * k, first.begin() + 8 * k + 8));
+  }
   for (std::string& word : words) word = code().Var("uint", word);
   return words;
 }
@@ -103,9 +140,10 @@ Expr PtxUnit::SlotAddress(const Staged& tile, const Expr& turn) {
 SharedMatrix PtxUnit::MatrixAt(int tile, const Expr& line, const Expr& column) {
   const Staged& staged = tiles_[tile];
   const int panel_bytes = staged.chunks.tile().lines * staged.line_bytes;
+  const Expr byte = column * SizeOf(options_.operand_type);
   const Expr address = SlotAddress(staged, turn_) + line * staged.line_bytes +
-                       FloorDiv(column * 2, staged.line_bytes) * panel_bytes +
-                       Mod(column * 2, staged.line_bytes);
+                       FloorDiv(byte, staged.line_bytes) * panel_bytes +
+                       Mod(byte, staged.line_bytes);
   return {code().Int(address), staged.line_bytes, panel_bytes,
           staged.chunks.tile().role == Tile::kRightTransposed};
 }
@@ -135,9 +173,16 @@ void PtxUnit::Copy(const Staged& tile, const Expr& step, const Expr& turn) {
   const bool reread = IsWindowed(tile.chunks.tile());
   for (const TileChunks::Chunk& chunk : tile.chunks.chunks()) {
     const Elements elements = tile.chunks.At(chunk, step);
-    const std::optional<Located> source = emitter_.Locate(elements, options_.operand_type);
-    if (source && source->address.VectorBytes() == kVectorBytes) {
-      where_exists(chunk, [&](const std::string& to) { ptx_->CopyAsync(to, *source, reread); });
+    const std::vector<Located> places = emitter_.Locate(elements, options_.operand_type);
+    const auto is_whole = [](const Located& at) {
+      return at.address.VectorBytes() == kVectorBytes;
+    };
+    if (!places.empty() && std::ranges::all_of(places, is_whole)) {
+      where_exists(chunk, [&](const std::string& to) {
+        for (const Located& place : places) {
+          code().If(place.branch, [&] { ptx_->CopyAsync(to, place, reread); });
+        }
+      });
     } else {
       computed.emplace_back(&chunk, emitter_.ComputeWords(elements, options_.operand_type));
     }
@@ -158,10 +203,7 @@ void PtxUnit::CopyIfAny(Timing timing, const Expr& turn, const Expr& wanted) {
   });
 }
 
-void PtxUnit::Start(const Expr& begin, const Expr& end, const Expr& steps) {
-  begin_ = begin;
-  turns_ = end - begin;
-  steps_ = steps;
+void PtxUnit::LayOut() {
   const int64_t most_turns = std::max<int64_t>(turns_.AsConstant().value_or(INT64_MAX), 1);
   const int stages = options_.tiling.stages;
   ahead_ = most_turns <= stages ? static_cast<int>(most_turns) : stages - (Overlaps() ? 2 : 1);
@@ -175,7 +217,13 @@ void PtxUnit::Start(const Expr& begin, const Expr& end, const Expr& steps) {
     if (TimingOf(tile) == Timing::kEarly) early_slots_ = tile.slots;
   }
   shared_ = code().Index(ptx_->DeclareShared(bytes, options_.kind == MatrixUnit::kWgmma), 1 << 18);
+}
 
+void PtxUnit::Start(const Expr& begin, const Expr& end, const Expr& steps) {
+  begin_ = begin;
+  turns_ = end - begin;
+  steps_ = steps;
+  LayOut();
   if (early_slots_ > 0) {
     code().For(
         early_slots_, [&](const Expr& turn) { CopyIfAny(Timing::kEarly, turn); }, "NO_UNROLL");
@@ -207,7 +255,7 @@ void PtxUnit::Loop(KernelWriter::LoopBody body) {
     code().Line("BARRIER();");
     turn_ = turn;
     must_prefetch_ = true;
-    if (Overlaps() || !IsWindowed(tile(0))) Prefetch();
+    if (Overlaps() || options_.whole_rows || !IsWindowed(tile(0))) Prefetch();
     body(code().Name(begin_ + turn, steps_));
     Prefetch();
     EndStep();

@@ -2,10 +2,12 @@
 #define INFERD_ENGINE_KERNELS_UNITS_PTX_UNIT_H_
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "engine/kernels/units/ptx.h"
+#include "engine/kernels/units/regrouping.h"
 #include "engine/kernels/units/units.h"
 
 namespace inferd {
@@ -21,6 +23,8 @@ class PtxUnit : public Unit {
   Fragment Zeros(int right) final;
   void Start(const Expr& begin, const Expr& end, const Expr& steps) final;
   void Loop(KernelWriter::LoopBody body) final;
+  Fragment PlanStores(const Fragment& sums, int run) final;
+  void Regroup(const Fragment& sums) final;
 
  protected:
   // Whether a step's products may still be reading its tiles during the next step.
@@ -34,6 +38,10 @@ class PtxUnit : public Unit {
 
   const Tile& tile(int index) const { return tiles_[index].chunks.tile(); }
 
+  // A slice is the terms that one instruction takes: two chunks.
+  int slice_terms() const { return 2 * kVectorBytes / SizeOf(options_.operand_type); }
+  int Slices(int right) const;
+
   // The part of a tile, in the current step, from this line (a multiple of 8) and column.
   SharedMatrix MatrixAt(int tile, const Expr& line, const Expr& column);
 
@@ -44,11 +52,10 @@ class PtxUnit : public Unit {
   // The sums for block `block` of a fragment's rows, in the order of the instructions' registers.
   static Lanes Registers(const Fragment& sums, int block);
 
-  // Columns [16 * k, 16 * k + 16) of a block of a fragment, as the left operand of a product.
+  // Slice `k` of a block of a fragment, as the left operand of a product.
   Words AsOperand(const Fragment& fragment, int block, int k);
 
   Expr FirstRow() const { return FloorDiv(team_, grid_.across) * grid_.rows; }
-  Expr FirstColumn(const Fragment& sums) const;
   int block_rows() const { return team_threads_ / 2; }
   int blocks() const { return grid_.rows / block_rows(); }
 
@@ -68,6 +75,7 @@ class PtxUnit : public Unit {
   enum class Timing { kFixed, kEarly, kInStep };
   static Timing TimingOf(const Staged& tile);
 
+  void LayOut();
   Expr SlotAddress(const Staged& tile, const Expr& turn);
   std::string Address(const Staged& tile, const Expr& turn, const Expr& line, const Expr& lane_line,
                       const Expr& position);
@@ -81,6 +89,7 @@ class PtxUnit : public Unit {
   const TeamGrid grid_;
   const Expr team_;
   std::vector<Staged> tiles_;
+  std::optional<Regrouping> regrouping_;
   Expr shared_;
   Expr begin_;
   Expr turns_;

@@ -1,10 +1,27 @@
 #include "engine/kernels/units/unit.h"
 
 #include <algorithm>
+#include <optional>
 
+#include "engine/graph/views.h"
 #include "engine/kernels/units/units.h"
 
 namespace inferd {
+namespace {
+
+// Whether the tile's lines lie side by side in memory, as in a transposed operand or the windows on
+// an image's planes. Neighbouring threads should then gather from neighbouring lines.
+bool LinesAreNeighbours(const Tile& tile) {
+  if (!tile.node->Is<op::View>()) return false;
+  const Expr offset = SourceOffset(tile.node);
+  const int64_t distance = (offset.At(tile.coords(1, 0)) - offset.At(tile.coords(0, 0)))
+                               .ReplaceVariables([](int) { return std::optional<Expr>(0); })
+                               .ReplaceSymbols([](int) { return Expr(1024); })
+                               .constant();
+  return distance > 0 && distance <= 4;
+}
+
+}  // namespace
 
 std::unique_ptr<Unit> Unit::Create(Emitter* emitter, const Options& options) {
   switch (options.kind) {
@@ -20,9 +37,17 @@ std::unique_ptr<Unit> Unit::Create(Emitter* emitter, const Options& options) {
   return NewFmaUnit(emitter, options);
 }
 
-MatrixUnit UnitFor(const Target& target, DType operand_type) {
+Lanes Fragment::AllValues() const {
+  Lanes all;
+  for (const Lanes& row : values) all.insert(all.end(), row.begin(), row.end());
+  return all;
+}
+
+MatrixUnit UnitFor(const Target& target, const Step& step) {
+  const DType type = step.operand_type;
+  const bool is_tf32 = type == kBiasedF32 && IsFloat(step.anchor->dtype);
   const bool takes =
-      operand_type == DType::kF16 || (operand_type == DType::kBF16 && target.MultipliesBf16());
+      type == DType::kF16 || ((type == DType::kBF16 || is_tf32) && target.MultipliesBf16AndTf32());
   return takes ? target.unit : MatrixUnit::kFma;
 }
 
@@ -53,7 +78,6 @@ int TileBytes(const Unit::Options& options, int lines, int columns) {
 
 int SharedBytesForTiles(const Unit::Options& options, const DeviceInfo& device) {
   // The PTX units leave room for the padding that aligns their tiles.
-  constexpr int kHopperSharedBytes = 227 * 1024;
   constexpr int kStaticSharedBytes = 48 * 1024;
   // In a chain they leave room for the other kernels' arrays too.
   const bool chained = options.tiling.chained;
@@ -96,9 +120,11 @@ TileChunks::TileChunks(KernelWriter& code, const Tile& tile, int width,
     : tile_(tile), width_(width) {
   const int per_line = tile.columns / width;
   const int count = tile.lines * per_line;
+  const bool across_lines = LinesAreNeighbours(tile);
   for (int first = 0; first < count; first += code.threads()) {
     const Expr index = code.thread() + first;
     Chunk chunk{FloorDiv(index, per_line), Mod(index, per_line), count - 1 - index};
+    if (across_lines) chunk = {Mod(index, tile.lines), FloorDiv(index, tile.lines), chunk.exists};
     chunk.line = tile.first_line + line_in_slot(chunk.slot);
     chunk.line_in_range = tile.line_count - 1 - chunk.line;
     if (tile.motion != Tile::kAlongLines) chunk.line = code.Name(chunk.line, tile.line_count);
@@ -109,7 +135,10 @@ TileChunks::TileChunks(KernelWriter& code, const Tile& tile, int width,
 Elements TileChunks::At(const Chunk& chunk, const Expr& step) const {
   const Expr lines_moved = tile_.motion == Tile::kAlongLines ? step * tile_.lines : 0;
   const Expr columns_moved = tile_.motion == Tile::kAlongColumns ? step * tile_.columns : 0;
-  const Expr column = columns_moved + chunk.position * width_ + Lane(width_);
+  const Expr column =
+      columns_moved + (tile_.deinterleaved
+                           ? FloorDiv(chunk.position, 2) * 8 + Mod(chunk.position, 2) + 2 * Lane(4)
+                           : chunk.position * width_ + Lane(width_));
   return {tile_.node,
           tile_.coords(chunk.line + lines_moved, column),
           width_,

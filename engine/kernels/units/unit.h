@@ -43,6 +43,9 @@ struct Tile {
   // For weights: how many steps' worth a unit may fetch before earlier kernels have ended. None, or
   // at least the tiling's stages.
   int early_stages = 0;
+
+  // Whether, of every eight columns, the window has the even ones first.
+  bool deinterleaved = false;
 };
 
 // One thread's share of a product: some rows, and in each the same runs of neighbouring columns.
@@ -50,10 +53,13 @@ struct Fragment {
   std::vector<Expr> rows;
   std::vector<Expr> runs;  // The first column of each.
   int run = 1;
+  Expr first_column;          // Of the threads that share its rows.
   std::vector<Lanes> values;  // Variables, by row and then in the order of the runs.
-  int threads_per_row = 1;    // Consecutive threads, in a unit made with `whole_rows`.
+  int threads_per_row = 1;    // Consecutive threads; with `whole_rows`, all that share a row.
 
   std::string hidden;  // The unit's own accumulators, if `values` are not those.
+
+  Lanes AllValues() const;
 };
 
 // The sizes that a unit's tiles must be multiples of.
@@ -89,10 +95,16 @@ class Unit {
   virtual void Multiply(int left, int right, Fragment& sums) = 0;
   virtual void Multiply(const Fragment& left, int right, Fragment& sums) = 0;
   virtual void Settle(Fragment& sums) = 0;
+
+  // The layout in which the sums are best stored as vectors of `run`. Regroup() fills it from them.
+  virtual Fragment PlanStores(const Fragment& sums, int /*run*/) { return sums; }
+  virtual void Regroup(const Fragment& /*sums*/) {}
 };
 
-// The target's unit if it takes such operands, and otherwise kFma.
-MatrixUnit UnitFor(const Target& target, DType operand_type);
+// The target's unit if it takes the step's operands, and otherwise kFma.
+MatrixUnit UnitFor(const Target& target, const Step& step);
+
+inline constexpr int kHopperSharedBytes = 227 * 1024;  // What one workgroup of wgmma may have.
 
 // Whether wgmma keeps one step's products running into the next, which costs a stage. With few
 // stages it is better to copy further ahead, and let another workgroup fill the gap.

@@ -14,11 +14,11 @@ class WgmmaUnit : public PtxUnit {
   WgmmaUnit(Emitter* emitter, const Options& options) : PtxUnit(emitter, options, 128) {}
 
   void Multiply(int left, int right, Fragment& sums) override {
-    ptx().BeginWgmmas(AllRegisters(sums), {});
-    for (int k = 0; k < tile(left).columns; k += 16) {
+    ptx().BeginWgmmas(sums.AllValues(), {});
+    for (int k = 0; k < tile(left).columns; k += slice_terms()) {
       for (int block = 0; block < blocks(); ++block) {
         ptx().Wgmma(Registers(sums, block), MatrixAt(left, FirstRow() + 64 * block, k),
-                    MatrixAt(right, FirstColumn(sums), k));
+                    MatrixAt(right, sums.first_column, k));
       }
     }
     ptx().CommitWgmmas();
@@ -27,23 +27,25 @@ class WgmmaUnit : public PtxUnit {
   }
 
   void Multiply(const Fragment& left, int right, Fragment& sums) override {
-    const int slices = tile(right).lines / 16;
+    const int slices = Slices(right);
     std::vector<Words> lefts;
     Words all;
     for (int i = 0; i < slices * blocks(); ++i) {
       lefts.push_back(AsOperand(left, i % blocks(), i / blocks()));
       all.insert(all.end(), lefts.back().begin(), lefts.back().end());
     }
-    ptx().BeginWgmmas(AllRegisters(sums), all);
+    ptx().BeginWgmmas(sums.AllValues(), all);
     for (int i = 0; i < slices * blocks(); ++i) {
-      ptx().Wgmma(Registers(sums, i % blocks()), lefts[i], MatrixAt(right, i / blocks() * 16, 0));
+      const int k = i / blocks() * slice_terms();
+      ptx().Wgmma(Registers(sums, i % blocks()), lefts[i],
+                  tile(right).role == Tile::kRight ? MatrixAt(right, 0, k) : MatrixAt(right, k, 0));
     }
     ptx().CommitWgmmas();
     in_flight_ = true;
   }
 
   void Settle(Fragment& sums) override {
-    ptx().WaitForWgmmas(0, AllRegisters(sums));
+    ptx().WaitForWgmmas(0, sums.AllValues());
     in_flight_ = false;
   }
 
@@ -56,12 +58,6 @@ class WgmmaUnit : public PtxUnit {
 
   void EndStep() override {
     if (in_flight_) ptx().WaitForWgmmas(Overlaps() ? 1 : 0, {});
-  }
-
-  static Lanes AllRegisters(const Fragment& sums) {
-    Lanes all;
-    for (const Lanes& row : sums.values) all.insert(all.end(), row.begin(), row.end());
-    return all;
   }
 
   bool in_flight_ = false;

@@ -71,8 +71,8 @@ void KernelTest::CheckGraph(const Graph& graph, const std::vector<std::string>& 
   RunReport report{.most_tilings = 1};
   options.report = &report;
   for (options.tiling = 0; options.tiling < report.most_tilings; ++options.tiling) {
-    SCOPED_TRACE(absl::StrCat(MatrixUnitName(options.unit), options.fp16 ? " fp16" : "", " tiling ",
-                              options.tiling));
+    SCOPED_TRACE(absl::StrCat(MatrixUnitName(options.unit), options.fp16 ? " fp16" : "",
+                              options.tf32 ? " tf32" : "", " tiling ", options.tiling));
     ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> got, RunGraph(graph, inputs_, options));
     EXPECT_EQ(report.kernels, kernels);
     for (size_t i = 0; i < want.size(); ++i) {
@@ -94,6 +94,9 @@ void KernelTest::CheckOnEveryUnit(std::vector<Value> outputs,
   for (const MatrixUnit unit : Units()) {
     if (unit == MatrixUnit::kFma) continue;
     CheckGraph(graph, kernels, {.unit = unit, .fp16 = true, .split_fp32_products = false}, 2e-3);
+    if (Target{.unit = unit}.MultipliesBf16AndTf32()) {
+      CheckGraph(graph, kernels, {.unit = unit, .tf32 = true}, 5e-4);
+    }
   }
 }
 

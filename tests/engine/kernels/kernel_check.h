@@ -32,7 +32,7 @@ class KernelTest : public testing::Test {
   void Check(std::vector<Value> outputs, const std::vector<std::string>& kernels,
              RunOptions options = {}, double tolerance = 1e-5);
 
-  // The same, in fp32 and then in fp16 on each unit.
+  // The same, in fp32 and then in fp16 and tf32 on each unit that takes them.
   void CheckOnEveryUnit(std::vector<Value> outputs, const std::vector<std::string>& kernels);
 
   // For tests that look at the outcome themselves.

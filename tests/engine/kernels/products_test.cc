@@ -47,6 +47,102 @@ TEST_F(MatMulTest, GathersWideWindowsFromPlanes) {
   CheckOnEveryUnit({b_.MatMul(patches, Weights({8, 2, 7, 3}), {.m = 2, .k = 3})}, {"matmul"});
 }
 
+TEST_F(MatMulTest, ReadsTheWindowsOfAConcatFromItsParts) {
+  const Value x = Input({Dynamic(9), 24});
+  const Value both = b_.Concat(
+      {b_.Map(Fn::kAbs, {x}), b_.Slice(b_.MatMul(x, Weights({24, 24}), {}), 1, 8, 16)}, 1);
+  const Shape shape = {x->shape[0], 3, 40};
+  const std::vector<Expr> c = Coords(shape);
+  const Expr row = c[0] + c[1] - 1;
+  const Value windows = b_.View(both, shape, {row, c[2]}, {row, shape[0] - 1 - row});
+  CheckOnEveryUnit({b_.MatMul(windows, Weights({16, 3, 40}), {.k = 2})},
+                   {"elementwise", "matmul", "matmul"});
+}
+
+TEST_F(MatMulTest, AddsTwoProductsInOne) {
+  const Expr rows = Dynamic(21);
+  const auto layer = [&](int terms) {
+    return b_.Map(Fn::kAdd,
+                  {b_.MatMul(Input({rows, terms}), Weights({24, terms}), {}), Weights({24})});
+  };
+  CheckOnEveryUnit({b_.Map(Fn::kAdd, {layer(16), layer(40)})}, {"matmul"});
+}
+
+TEST_F(MatMulTest, CombinesGatesInItsOwnKernel) {
+  const Expr rows = Dynamic(11);
+  const auto gated = [&](Value x, int count) {
+    const Value product = b_.MatMul(x, Weights({count * 24, x->shape[1].constant()}), {});
+    const Value gates = b_.Map(Fn::kAdd, {product, Input({rows, count * 24})});
+    Value result = b_.Map(Fn::kSigmoid, {b_.Slice(gates, 1, 0, 24)});
+    for (int i = 1; i < count; ++i) {
+      result = b_.Map(i == 1 ? Fn::kMul : Fn::kSub, {result, b_.Slice(gates, 1, i * 24, 24)});
+    }
+    return result;
+  };
+  CheckOnEveryUnit({gated(gated(Input({rows, 16}), 2), 3)}, {"matmul", "matmul"});
+}
+
+TEST_F(MatMulTest, RoundsOnlyTheOperandsToTf32) {
+  const MatrixUnit unit = Units().front();
+  if (!Target{.unit = unit}.MultipliesBf16AndTf32()) GTEST_SKIP() << "the device has no tf32";
+  const std::vector<double> values = {1 + 0x1.1p-11, 1 + 0x1.ep-12, 1e30, -1e-30, INFINITY, NAN};
+  const Value x = b_.Map(Fn::kNeg, {Input(Tensor::FromDoubles(DType::kF32, {6, 1}, values))});
+  const Value minus_ones = b_.Constant(Tensor::FromDoubles(DType::kF32, {2, 1}, {{-1, -1}}));
+  const Value reversed = b_.Slice(x, 0, 5, 6, -1);
+  ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> got,
+                       Run({b_.MatMul(x, minus_ones, {}), reversed}, {.unit = unit, .tf32 = true}));
+  EXPECT_EQ(got[0].DoubleAt(0), 1 + 0x1p-10);
+  EXPECT_EQ(got[0].DoubleAt(2), 1);
+  EXPECT_NEAR(got[0].DoubleAt(4) / 1e30, 1, 0x1p-11);
+  EXPECT_NEAR(got[0].DoubleAt(6) / -1e-30, 1, 0x1p-11);
+  EXPECT_EQ(got[0].DoubleAt(8), INFINITY);
+  EXPECT_TRUE(std::isnan(got[0].DoubleAt(10)));
+  for (int i = 0; i < 5; ++i) EXPECT_EQ(got[1].DoubleAt(5 - i), -static_cast<float>(values[i]));
+}
+
+class NormTest : public KernelTest {
+ protected:
+  void SetUp() override {
+    if (!Target{.unit = Units().front()}.SumsRows()) GTEST_SKIP() << "norms are not folded here";
+  }
+
+  Value Linear(Value x, int columns) {
+    const int64_t terms = x->shape.back().constant();
+    return b_.Map(Fn::kAdd,
+                  {b_.MatMul(x, Weights({columns, terms}), {.m = 2}), Weights({columns})});
+  }
+
+  Value Mean(Value x) {
+    const auto length = static_cast<double>(x->shape.back().constant());
+    return b_.Map(Fn::kDiv, {b_.Reduce(Fn::kAdd, x, {{-1}}, true), b_.Scalar(DType::kF32, length)});
+  }
+
+  Value Norm(Value x, bool centre) {
+    if (centre) x = b_.Map(Fn::kSub, {x, Mean(x)});
+    const Value y = b_.Map(Fn::kDiv, {x, b_.Map(Fn::kSqrt, {Mean(b_.Map(Fn::kMul, {x, x}))})});
+    const Dims row = {x->shape.back().constant()};
+    return b_.Map(Fn::kAdd, {b_.Map(Fn::kMul, {y, Weights(row)}), Weights(row)});
+  }
+};
+
+TEST_F(NormTest, FoldsIntoTheProductAndTheResidualThatReadIt) {
+  const Value x = Linear(Input({2, Dynamic(37), 16}), 80);
+  const Value y = Norm(b_.Map(Fn::kAdd, {b_.Map(Fn::kAbs, {x}), b_.Scalar(DType::kF32, 3)}), true);
+  Check({b_.Map(Fn::kAdd, {Linear(b_.Map(Fn::kAbs, {Linear(y, 40)}), 80), y})},
+        {"matmul", "matmul", "matmul"}, {.unit = Units().front(), .fp16 = true}, 2e-3);
+}
+
+TEST_F(NormTest, FoldsWithoutCentring) {
+  const Value y = Norm(Linear(Input({1, Dynamic(5), 16}), 32), false);
+  Check({b_.Map(Fn::kAdd, {Linear(y, 32), y})}, {"matmul", "matmul"},
+        {.unit = Units().front(), .fp16 = true}, 2e-3);
+}
+
+TEST_F(NormTest, StaysApartWhereItsInputIsExact) {
+  Check({Linear(Norm(Input({1, 5, 32}, DType::kF32, 1000), true), 32)}, {"rows", "matmul"},
+        {.unit = Units().front(), .fp16 = true}, 2e-3);
+}
+
 TEST_F(MatMulTest, IntegersAreExact) {
   Check({b_.MatMul(Input({5, 9}, DType::kI64), Input({3, 9}, DType::kI64), {})}, {"matmul"});
 }

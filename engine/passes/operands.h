@@ -1,0 +1,24 @@
+// Which operands need no kernel of their own to put them into memory.
+
+#ifndef INFERD_ENGINE_PASSES_OPERANDS_H_
+#define INFERD_ENGINE_PASSES_OPERANDS_H_
+
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "engine/graph/graph.h"
+
+namespace inferd {
+
+using UserLists = std::vector<std::vector<Value>>;  // As from Users().
+
+// The Concat nodes that need not be stored, because only products read them, and those can fetch
+// whole vectors from each part.
+absl::flat_hash_set<Value> FindConcatsReadInParts(const Graph& graph, const UserLists& users);
+
+// By node id, whether it is a product, or element-wise work that can join a product's kernel.
+std::vector<bool> FindEpilogues(const Graph& graph);
+
+}  // namespace inferd
+
+#endif  // INFERD_ENGINE_PASSES_OPERANDS_H_

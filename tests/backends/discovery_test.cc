@@ -94,6 +94,7 @@ TEST(ListDevicesTest, FindsBothBackendsWithoutLoadingThem) {
 TEST(ListDevicesTest, UsesOnlyTheDriversThatTheUserNames) {
   const ScopedEnv vulkan("VK_DRIVER_FILES", "/nonexistent/icd.json");
   const ScopedEnv opencl("OCL_ICD_VENDORS", "libnonexistent.so");
+  const ScopedEnv extra("OCL_ICD_FILENAMES", "");
   const std::vector<DeviceListing> listings = ListDevices();
   ASSERT_EQ(listings.size(), 2);
   EXPECT_ERROR(listings[0].usable, kNotFound, "no Vulkan driver");
@@ -117,6 +118,7 @@ TEST(OpenClDriversTest, ReadsIcdFilesAsPeopleSaveThem) {
   std::ofstream(folder / "c.icd") << "libpocl.so.2\n\n";
   std::ofstream(folder / "empty.icd") << "";
   std::ofstream(folder / "d.icd.disabled") << "libdisabled.so";
+  const ScopedEnv extra("OCL_ICD_FILENAMES", "");
   {
     const ScopedEnv vendors("OCL_ICD_VENDORS", folder);
     EXPECT_THAT(opencl::FindDrivers().gpu, ElementsAre("libfirst.so", "/with space/libsecond.so"));

@@ -57,6 +57,7 @@ TEST_F(DeviceFaultTest, AFailedAllocationFailsNoRequest) {
 }
 
 TEST_F(DeviceFaultTest, AFailedCompileFailsOnlyThatLoad) {
+  options_.defaults.tune_time = absl::ZeroDuration();  // A GPU would only lose a candidate.
   ASSERT_OK(Start(ControlMode::kExplicit));
   device_.load()->FailCompile(1);
   EXPECT_ERROR(Load("m"), kInvalidArgument, "failed to load 'm'");

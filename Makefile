@@ -4,6 +4,7 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 JOBS ?= $(shell nproc)
 XZ_LEVEL ?= 6
 DRIVERS ?= all
+FUZZ_SECONDS ?= 600
 IMAGE_BUILD ?= docker build
 TOOLS_BIN := $(CURDIR)/build/tools/bin
 export PATH := $(CURDIR)/build/env/bin:$(PATH)
@@ -28,7 +29,7 @@ define create_environment
 endef
 
 .PHONY: build run test lint format dist dist-tests asan tsan clean configure build-all \
-        lint-format lint-python lint-tidy test-deploy image
+        lint-format lint-python lint-tidy test-deploy image test-long fuzz configure-asan configure-tsan
 .NOTPARALLEL:
 
 build: configure  ## build/release/bin/inferd and inferctl
@@ -66,16 +67,31 @@ image: dist  ## The container image; DRIVERS=nvidia leaves Mesa out
 dist-tests: build-all  ## The same with the C++ tests, to run them on a GPU host
 	cmake/dist.sh inferd-tests $(XZ_LEVEL) build/release/bin/* build/release/test/*
 
-asan tsan: $(ENV) $(POCL)  ## The C++ tests under sanitizers
-	cmake --preset $@
-	cmake --build --preset $@ -j $(JOBS)
-	ctest --preset $@ -j $(JOBS)
+test-long: asan tsan fuzz build  ## What does not fit in CI
+	for backend in vulkan opencl; do for check in soak overload scaling; do \
+	  $(TOOLS_BIN)/python -m tests.e2e.$$check --backend $$backend || exit; done; done
+
+asan: configure-asan  ## The C++ tests and the server's, under ASan and UBSan
+	cmake --build --preset asan -j $(JOBS)
+	ctest --preset asan -j $(JOBS)
+	INFERD_BIN=$(CURDIR)/build/asan/bin $(TOOLS_BIN)/python -m pytest tests/e2e
+
+tsan: configure-tsan  ## The batcher's and the model cache's tests under TSan
+	cmake --build --preset tsan -j $(JOBS)
+	ctest --preset tsan
+
+fuzz: configure-asan  ## Each libFuzzer target, for FUZZ_SECONDS
+	cmake --build --preset asan -j $(JOBS) --target fuzzers
+	$(TOOLS_BIN)/python -m tests.fuzz --seconds $(FUZZ_SECONDS)
 
 clean:  ## Keeps the environments
 	rm -rf build/release build/asan build/tsan build/dist
 
 configure: $(ENV) $(POCL)
 	test -f build/release/build.ninja || cmake --preset release
+
+configure-asan configure-tsan: configure-%: $(ENV) $(POCL) $(PYTHON_PACKAGES)
+	test -f build/$*/build.ninja || cmake --preset $*
 
 build-all: configure
 	cmake --build build/release -j $(JOBS)

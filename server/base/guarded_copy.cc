@@ -30,7 +30,6 @@ void ArmGuardedCopies() {
   if (action.sa_handler == OnBusError) return;
   action = {};
   action.sa_handler = OnBusError;
-  action.sa_flags = SA_NODEFER;  // So a copy need not save the signal mask, which is a system call.
   sigaction(SIGBUS, &action, &previous_action);
 }
 
@@ -39,6 +38,12 @@ bool GuardedCopy(std::byte* to, const std::byte* from, size_t bytes) {
   sigjmp_buf here;
   if (sigsetjmp(here, /*savemask=*/0) != 0) {
     escape = nullptr;
+    // The jump left it blocked. Having sigsetjmp() save the mask would cost each copy a system
+    // call.
+    sigset_t bus_error;
+    sigemptyset(&bus_error);
+    sigaddset(&bus_error, SIGBUS);
+    pthread_sigmask(SIG_UNBLOCK, &bus_error, nullptr);
     return false;
   }
   escape = &here;

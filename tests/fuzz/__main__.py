@@ -4,6 +4,7 @@ python -m tests.fuzz --seconds 600 --only model http
 """
 
 import argparse
+import os
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ from tests.e2e.process import ROOT
 from tests.fuzz.seeds import SEEDS
 
 FOLDER = ROOT / "build/asan/fuzz"
+FAST = {"ASAN_OPTIONS": "malloc_context_size=0"}  # Running a finding again gives those stacks.
 
 
 def fuzz(name, seconds):
@@ -20,10 +22,10 @@ def fuzz(name, seconds):
     for number, seed in enumerate(SEEDS[name]()):
         (corpus / f"seed{number}").write_bytes(seed)
     flags = [f"-max_total_time={seconds}", "-max_len=8192", "-timeout=30", "-rss_limit_mb=3072"]
-    flags += [f"-artifact_prefix={FOLDER}/{name}-"]
+    flags += [f"-artifact_prefix={FOLDER}/{name}-", "-entropic_scale_per_exec_time=1"]
     with log.open("w") as stream:
         command = [FOLDER / f"{name}_fuzzer", *flags, corpus]
-        clean = subprocess.run(command, stderr=stream).returncode == 0
+        clean = subprocess.run(command, stderr=stream, env=FAST | os.environ).returncode == 0
     last_line = log.read_text(errors="replace").splitlines()[-1]
     print(f"{name}: {last_line if clean else f'found a fault; see {log}'}", flush=True)
     return clean

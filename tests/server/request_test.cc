@@ -200,7 +200,9 @@ TEST_F(SharedMemoryTest, ARegionOutlivesItsUnregistering) {
 TEST_F(SharedMemoryTest, TruncationFailsOnlyThatRequest) {
   ASSERT_OK(core_->shared_memory().Register({"r", key_, 100, 64}));
   ASSERT_EQ(ftruncate(file_, 0), 0);
-  EXPECT_ERROR(Send(FromRegion()).get(), kInvalidArgument, "truncated");
+  for (int i = 0; i < 8; ++i) {  // More often than there are threads, so that one survives two.
+    EXPECT_ERROR(Send(FromRegion()).get(), kInvalidArgument, "truncated");
+  }
   auto request = Request("m");
   Place(request->outputs.emplace_back("y").parameters, 0, 8);
   EXPECT_ERROR(Send(request).get(), kInvalidArgument, "truncated");

@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.29)
+cmake_minimum_required(VERSION 4.4)
 project(inferd VERSION 0.1.0 LANGUAGES C CXX)
 
 option(INFERD_BUILD_TESTS "Build the tests" ON)

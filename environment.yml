@@ -2,12 +2,12 @@
 channels: [conda-forge, nodefaults]
 dependencies:
   # Build
-  - gxx_linux-64=15
-  - gxx=15
-  - cmake
+  - gxx_linux-64=16
+  - gxx=16
+  - cmake=4.4
   - ninja
   - ccache
-  - mold
+  - lld  # mold 2.40 cannot read GCC 16's linker scripts.
   - patchelf
   - xz
   # Core
@@ -16,11 +16,10 @@ dependencies:
   - libabseil=20260526
   - libonnx=1.22
   - xxhash
-  - gtest
-  - gmock
+  - gtest=1.18
   # Vulkan
-  - libvulkan-loader=1.4.341
-  - libvulkan-headers=1.4.341
+  - libvulkan-loader=1.4
+  - libvulkan-headers=1.4
   - glslang=16
   - vulkan-memory-allocator
   - vulkan-validation-layers

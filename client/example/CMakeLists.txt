@@ -1,5 +1,5 @@
 # A project of its own, which builds against an installed inferd. See docs/client.md.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(classify LANGUAGES C CXX)
 
 find_package(inferd 0.1 REQUIRED)

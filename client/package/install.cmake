@@ -12,7 +12,7 @@ install(TARGETS inferctl)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE ${PROJECT_SOURCE_DIR}/NOTICE TYPE DOC)
 
 set_target_properties(inferd_client PROPERTIES EXPORT_NAME client)
-target_compile_features(inferd_client PUBLIC cxx_std_20)
+target_compile_features(inferd_client PUBLIC cxx_std_23)
 install(TARGETS inferd_client inferd_message_proto inferd_config_proto
         EXPORT inferd-targets INCLUDES DESTINATION ${headers})
 install(FILES client.h endpoint.h messages.h tensor.h DESTINATION ${headers}/client)

@@ -97,8 +97,7 @@ absl::Status CheckSource(const DeviceInfo& info, const KernelSource& source) {
   ABSL_RETURN_IF_ERROR(within(source.threads, 1, info.max_threads, "threads"));
   ABSL_RETURN_IF_ERROR(within(source.num_buffers, 0, info.max_buffers, "buffers"));
   ABSL_RETURN_IF_ERROR(within(shared_bytes, 0, info.max_shared_bytes, "bytes of shared memory"));
-  if (source.extension != Extension::kNone &&
-      std::ranges::count(info.extensions, source.extension) == 0) {
+  if (source.extension != Extension::kNone && !info.Has(source.extension)) {
     return absl::InvalidArgumentError(
         absl::StrCat("kernel ", source.name, " needs an extension that ", info.name, " lacks"));
   }

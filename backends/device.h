@@ -3,6 +3,7 @@
 #ifndef INFERD_BACKENDS_DEVICE_H_
 #define INFERD_BACKENDS_DEVICE_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -46,6 +47,8 @@ struct DeviceInfo {
 
   std::vector<Extension> extensions;
   FragmentShape fp16_fragment;  // With kCooperativeMatrix.
+
+  bool Has(Extension extension) const { return std::ranges::contains(extensions, extension); }
 };
 
 enum class Memory {

@@ -61,12 +61,9 @@ std::vector<int> Indices(const DeviceRequest& request) {
 
 // Higher is faster.
 auto Rank(const DeviceInfo& info) {
-  const auto has = [&](Extension extension) {
-    return std::ranges::count(info.extensions, extension) > 0;
-  };
   // Between equals Vulkan wins: it replays a recording, where OpenCL launches each kernel.
-  return std::tuple(!info.is_cpu, has(Extension::kPtx), has(Extension::kCooperativeMatrix),
-                    info.backend == Backend::kVulkan);
+  return std::tuple(!info.is_cpu, info.Has(Extension::kPtx),
+                    info.Has(Extension::kCooperativeMatrix), info.backend == Backend::kVulkan);
 }
 
 // The slowest of the requested devices under `backend`, if all of them can serve.
@@ -97,7 +94,7 @@ std::vector<DeviceListing> ListCandidates(const DeviceRequest& request) {
   if (access("/dev/nvidiactl", F_OK) != 0 || !opencl::HasGpu()) return ListDevices();
   std::vector<DeviceListing> listings = ListInThisProcess(Backend::kOpenCl);
   const absl::StatusOr<const DeviceInfo*> slowest = Slowest(listings, Backend::kOpenCl, request);
-  if (!slowest.ok() || std::ranges::count((*slowest)->extensions, Extension::kPtx) == 0) {
+  if (!slowest.ok() || !(*slowest)->Has(Extension::kPtx)) {
     const std::vector<DeviceListing> others = ListInThisProcess(Backend::kVulkan);
     listings.insert(listings.end(), others.begin(), others.end());
   }

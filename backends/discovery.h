@@ -45,7 +45,7 @@ absl::StatusOr<Backend> ChooseBackend(std::span<const DeviceListing> listings,
                                       const DeviceRequest& request);
 
 // Opens the devices, all under one backend. The first call sets environment variables for the
-// drivers, and forks unless the request names a backend: make it before starting any thread.
+// drivers, and may fork: make it before starting any thread.
 absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenDevices(const DeviceRequest& request);
 
 }  // namespace inferd

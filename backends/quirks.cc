@@ -10,7 +10,6 @@ namespace inferd {
 namespace {
 
 constexpr uint32_t kAnyVendor = 0;
-constexpr uint32_t kAmd = 0x1002;
 constexpr uint32_t kIntel = 0x8086;
 constexpr uint32_t kNvidia = 0x10de;
 
@@ -31,9 +30,6 @@ constexpr auto kEntries = std::to_array<Entry>({
     // Asked for a program's binary, PoCL compiles a second, slower version of the kernel. It has a
     // disk cache of its own, so restoring from source is cheap.
     {{Backend::kOpenCl, kAnyVendor, "Portable Computing Language"}, Quirk::kSlowProgramBinaries},
-
-    // ggml found shuffles wrong on AMD GPUs under macOS.
-    {{Backend::kVulkan, kAmd, "MoltenVK"}, Quirk::kBrokenSubgroups},
 
     // ncnn found that Turnip's compiler crashes on pipelines that require full subgroups.
     {{Backend::kVulkan, kAnyVendor, "turnip"}, Quirk::kBrokenSubgroups},

@@ -125,7 +125,7 @@ void AddDevices(const std::string& library, Found& found) {
     if (list(platform, kTypes, count, ids.data(), nullptr) != CL_SUCCESS) continue;
     for (cl_device_id id : ids) {
       // One library may be reached under several names.
-      if (std::ranges::count(found.devices, id, &PhysicalDevice::id) > 0) continue;
+      if (std::ranges::contains(found.devices, id, &PhysicalDevice::id)) continue;
       found.devices.push_back(Describe(platform, id));
     }
   }

@@ -153,7 +153,7 @@ absl::StatusOr<std::unique_ptr<OpenClBuffer>> OpenClBuffer::Create(Context& cont
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const PhysicalDevice& physical) {
   auto device = std::make_unique<OpenClDevice>();
   ABSL_RETURN_IF_ERROR(device->Open(physical));
-  if (std::ranges::count(physical.info.extensions, Extension::kPtxHopper) == 0) return device;
+  if (!physical.info.Has(Extension::kPtxHopper)) return device;
   const absl::Status hopper = TryHopper(*device);
   if (hopper.ok()) return device;
 

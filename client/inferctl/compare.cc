@@ -109,7 +109,7 @@ void AddDifferences(const InferResponse& a, const InferResponse& b, Differences&
     }
   }
   for (const Tensor& output : b.outputs) {
-    if (std::ranges::count(a.outputs, output.name, &Tensor::name) == 0) {
+    if (!std::ranges::contains(a.outputs, output.name, &Tensor::name)) {
       differences[output.name].mismatch = "only B gave " + output.name;
     }
   }

@@ -86,7 +86,7 @@ class InputReader {
 
   absl::Status Add(absl::StatusOr<Tensor> tensor, const TensorInfo& input) {
     const std::string place = absl::StrCat("input '", input.name, "'");
-    if (std::ranges::count(tensors_, input.name, &Tensor::name) > 0) {
+    if (std::ranges::contains(tensors_, input.name, &Tensor::name)) {
       return absl::InvalidArgumentError(place + " is given twice");
     }
     if (tensor.ok()) tensor = Convert(*std::move(tensor), input.type);

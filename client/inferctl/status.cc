@@ -166,7 +166,7 @@ absl::StatusOr<bool> ShowStatus(const Endpoint& endpoint, const ModelRef& model,
                  model.name.empty() ? "" : SignatureText(models.back().info));
   }
   if (model.name.empty()) return ready;
-  return std::ranges::count(states, "READY", &ModelState::state) > 0;
+  return std::ranges::contains(states, "READY", &ModelState::state);
 }
 
 absl::StatusOr<bool> AwaitReady(const Endpoint& endpoint, const ModelRef& model, double seconds) {

@@ -39,6 +39,9 @@ class Sizes {
   absl::flat_hash_map<std::pair<Guard::Kind, Expr>, size_t> positions_;
 };
 
+// The example of `shape` as "[2, 3]", for messages.
+std::string ExampleShape(const Sizes& sizes, const Shape& shape);
+
 // Makes nodes, checked and simplified: equal nodes are made once, a view of a view is one view, a
 // gather with computed indices is a view, and small constants fold.
 //

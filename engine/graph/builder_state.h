@@ -19,9 +19,6 @@ namespace inferd {
 // Constants up to this size fold on the host. Larger ones are left for the device.
 inline constexpr int64_t kMaxFoldedElements = 8192;
 
-// "[2, 3]", for messages.
-std::string ExampleShape(const Sizes& sizes, const Shape& shape);
-
 struct GraphBuilder::State {
   State(GraphBuilder* builder, Sizes* sizes) : builder(*builder), sizes(*sizes) {}
 

@@ -19,7 +19,6 @@
 namespace inferd {
 namespace {
 
-constexpr size_t kMaxRank = 32;
 constexpr int64_t kMaxElements = int64_t{1} << 48;  // Views may be far larger than memory.
 
 using Axes = std::span<const Expr>;
@@ -197,9 +196,9 @@ struct Checker {
 }  // namespace
 
 absl::Status CheckShape(const Shape& shape, std::span<const int64_t> symbols) {
-  if (shape.size() > kMaxRank) {
+  if (std::ssize(shape) > kMaxAxes) {
     return absl::InvalidArgumentError(
-        absl::StrCat("a tensor has ", shape.size(), " axes; the limit is ", kMaxRank));
+        absl::StrCat("a tensor has ", shape.size(), " axes; the limit is ", kMaxAxes));
   }
   Dims dims;
   int64_t extent = 1;  // Empty axes aside, since strides are computed for empty tensors too.

@@ -1,5 +1,5 @@
-// The meaning of the primitives, as plain host code. It folds small constants and is the oracle of
-// the kernel tests; it never serves.
+// The meaning of the primitives, as plain host code. It folds small constants, works out sizes that
+// come from small inputs, and is the oracle of the kernel tests.
 
 #ifndef INFERD_ENGINE_GRAPH_EVALUATOR_H_
 #define INFERD_ENGINE_GRAPH_EVALUATOR_H_

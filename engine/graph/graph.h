@@ -139,6 +139,8 @@ using Op = std::variant<op::Input, op::Constant, op::Iota, op::Map, op::View, op
 // Applies `change` to each expression in `op`, but not to those in a loop's body.
 void ForEachExpr(Op& op, absl::FunctionRef<void(Expr&)> change);
 
+inline constexpr int kMaxAxes = 32;
+
 struct Node {
   Op op;
   std::vector<Value> inputs;

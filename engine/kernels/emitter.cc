@@ -135,7 +135,7 @@ void Emitter::AwaitEarlierSteps() {
 }
 
 bool Emitter::UsePtx() {
-  if (std::ranges::count(device_.extensions, Extension::kPtx) == 0) return false;
+  if (!device_.Has(Extension::kPtx)) return false;
   code_.source().extension = std::max(code_.source().extension, Extension::kPtx);
   return true;
 }
@@ -189,7 +189,7 @@ std::optional<Address> Emitter::InputAddress(const Elements& elements) const {
 
 Elements Emitter::SeeThroughViews(Elements elements) const {
   while (elements.node->Is<op::View>() && IsZero(FillOf(elements.node)) &&
-         std::ranges::count(step_.inputs, elements.node, &Stored::node) == 0) {
+         !std::ranges::contains(step_.inputs, elements.node, &Stored::node)) {
     elements = Source(elements);
   }
   return elements;

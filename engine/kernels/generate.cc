@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
@@ -45,7 +46,7 @@ std::vector<Tiling> ProposeForKind(const Step& step, const Target& target, Symbo
 
 }  // namespace
 
-std::string_view MatrixUnitName(MatrixUnit unit) { return kUnitNames[static_cast<size_t>(unit)]; }
+std::string_view MatrixUnitName(MatrixUnit unit) { return kUnitNames[std::to_underlying(unit)]; }
 
 std::optional<MatrixUnit> ParseMatrixUnit(std::string_view name) {
   const auto found = std::ranges::find(kUnitNames, name);
@@ -54,11 +55,10 @@ std::optional<MatrixUnit> ParseMatrixUnit(std::string_view name) {
 }
 
 std::vector<MatrixUnit> ClaimedMatrixUnits(const DeviceInfo& device) {
-  const auto has = [&](Extension e) { return std::ranges::count(device.extensions, e) > 0; };
   std::vector<MatrixUnit> units;
-  if (has(Extension::kPtxHopper)) units.push_back(MatrixUnit::kWgmma);
-  if (has(Extension::kPtx)) units.push_back(MatrixUnit::kMmaSync);
-  if (has(Extension::kCooperativeMatrix) && FitsCooperativeMatrices(device)) {
+  if (device.Has(Extension::kPtxHopper)) units.push_back(MatrixUnit::kWgmma);
+  if (device.Has(Extension::kPtx)) units.push_back(MatrixUnit::kMmaSync);
+  if (device.Has(Extension::kCooperativeMatrix) && FitsCooperativeMatrices(device)) {
     units.push_back(MatrixUnit::kCooperativeMatrix);
   }
   units.push_back(MatrixUnit::kFma);

@@ -19,7 +19,7 @@ Launch GenerateScatter(const Step& step, const Tiling& tiling, const Target& tar
   Shape parallel;
   Shape serial;
   for (size_t axis = 0; axis < axes.size(); ++axis) {
-    const bool apart = !scatter.combine || std::ranges::count(scatter.index, axes[axis]) > 0;
+    const bool apart = !scatter.combine || std::ranges::contains(scatter.index, axes[axis]);
     parallel.push_back(apart ? updates->shape[axis] : 1);
     serial.push_back(apart ? 1 : updates->shape[axis]);
   }

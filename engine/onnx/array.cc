@@ -26,13 +26,6 @@ std::vector<Value> Values(std::span<const Array> arrays) {
   return values;
 }
 
-std::string Describe(GraphBuilder& builder, const Shape& shape) {
-  const auto example = [&](std::string* out, const Expr& size) {
-    absl::StrAppend(out, builder.sizes().Example(size));
-  };
-  return absl::StrCat("[", absl::StrJoin(shape, ", ", example), "]");
-}
-
 Array Map(Fn fn, std::initializer_list<Array> operands) {
   GraphBuilder& builder = operands.begin()->builder();
   Shape shape;
@@ -64,7 +57,7 @@ Shape Array::ShapeWith(int axis, const Expr& size) const {
 }
 
 std::string Array::ToString() const {
-  return absl::StrCat(DTypeName(dtype()), Describe(*builder_, shape()));
+  return absl::StrCat(DTypeName(dtype()), ExampleShape(builder_->sizes(), shape()));
 }
 
 Array Array::Fail(std::string_view message) const {
@@ -321,8 +314,9 @@ Shape BroadcastShapes(GraphBuilder& builder, const Shape& a, const Shape& b) {
     } else if (sizes.Equal(size, 1)) {
       size = other[i];
     } else if (!sizes.Equal(other[i], 1)) {
-      builder.Fail(absl::InvalidArgumentError(absl::StrCat(
-          "shapes ", Describe(builder, a), " and ", Describe(builder, b), " do not broadcast")));
+      builder.Fail(absl::InvalidArgumentError(
+          absl::StrCat("shapes ", ExampleShape(builder.sizes(), a), " and ",
+                       ExampleShape(builder.sizes(), b), " do not broadcast")));
     }
   }
   return result;
@@ -347,5 +341,12 @@ Shape Part(const Shape& list, int begin, int end) {
 }
 
 PartialIndex Known(const Index& index) { return {index.begin(), index.end()}; }
+
+Array UnpackBits(const Array& bytes, int bits) {
+  const int fields = 8 / bits;
+  const Array shifts = Arange(bytes.builder(), fields, DType::kU8) * bits;
+  const Array values = Apply(Fn::kShiftRight, bytes.Trailing(1), shifts) & ((1 << bits) - 1);
+  return values.Reshape(bytes.ShapeWith(-1, bytes.dim(-1) * fields));
+}
 
 }  // namespace inferd::importer

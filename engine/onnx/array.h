@@ -187,6 +187,9 @@ Shape Part(const Shape& list, int begin, int end);
 
 PartialIndex Known(const Index& index);
 
+// Widens the 4-bit (or 2-bit) fields of bytes along the last axis, lowest first.
+Array UnpackBits(const Array& bytes, int bits);
+
 }  // namespace inferd::importer
 
 #endif  // INFERD_ENGINE_ONNX_ARRAY_H_

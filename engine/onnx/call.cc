@@ -145,7 +145,7 @@ Axes Call::CheckAxes(std::span<const int64_t> axes, int rank) const {
   Axes checked;
   for (const int64_t axis : axes) {
     const int64_t at = axis < 0 ? axis + rank : axis;
-    if (at < 0 || at >= rank || std::ranges::count(checked, at) > 0) {
+    if (at < 0 || at >= rank || std::ranges::contains(checked, at)) {
       Fail("axes [", Escape(absl::StrJoin(axes, ", ")), "] do not fit a tensor of rank ", rank);
       return {};
     }

@@ -22,6 +22,8 @@
 
 namespace inferd::importer {
 
+inline constexpr int64_t kMaxModelElements = int64_t{1} << 40;  // Of any tensor that a model names.
+
 inline constexpr int kLatestOpset = 27;
 
 // Of subgraphs and calls to functions.

@@ -159,7 +159,7 @@ absl::StatusOr<std::shared_ptr<const Snapshot>> ModelFiles::External(std::string
       absl::PermissionDeniedError(absl::StrCat(name, " leaves the model's folder"));
   const fs::path relative(location);
   if (relative.is_absolute() || location.find('\0') != std::string_view::npos ||
-      std::ranges::count(relative, "..") > 0) {
+      std::ranges::contains(relative, "..")) {
     return outside;
   }
 

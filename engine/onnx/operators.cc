@@ -62,8 +62,7 @@ std::string OperatorsPage() {
       "inferd runs the operators below, each with the meaning of the model's opset, up to opset ",
       kLatestOpset,
       ".\nA model may also define its own functions. Any other operator is refused at load, and "
-      "the "
-      "error\nlists them all. [Models](models.md) has the element types, file formats and "
+      "the error\nlists them all. [Models](models.md) has the element types, file formats and "
       "limits.\n");
   for (const Family& family : Families()) {
     std::vector<Operator> operators(family.operators.begin(), family.operators.end());

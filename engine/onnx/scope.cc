@@ -20,8 +20,6 @@ namespace inferd::importer {
 namespace {
 
 constexpr int64_t kMaxNodes = 500'000;
-constexpr int kMaxRank = 32;
-constexpr int64_t kMaxElements = int64_t{1} << 40;
 
 const Attribute* Named(const std::vector<Attribute>& attributes, std::string_view name) {
   const auto found = std::ranges::find(attributes, name, &Attribute::name);
@@ -31,20 +29,13 @@ const Attribute* Named(const std::vector<Attribute>& attributes, std::string_vie
 void CheckSize(const Array& x) {
   Dims dims;
   for (const Expr& size : x.shape()) dims.push_back(x.builder().sizes().Example(size));
-  const auto absurd = [](int64_t size) { return size < 0 || size > kMaxElements; };
-  if (x.rank() > kMaxRank || std::ranges::any_of(dims, absurd) || absurd(ElementCount(dims))) {
+  const auto absurd = [](int64_t size) { return size < 0 || size > kMaxModelElements; };
+  if (x.rank() > kMaxAxes || std::ranges::any_of(dims, absurd) || absurd(ElementCount(dims))) {
     x.Fail(absl::StrCat("its result has the absurd shape ", Escape(x.ToString())));
   }
 }
 
 }  // namespace
-
-Array UnpackBits(const Array& bytes, int bits) {
-  const int fields = 8 / bits;
-  const Array shifts = Arange(bytes.builder(), fields, DType::kU8) * bits;
-  const Array values = Apply(Fn::kShiftRight, bytes.Trailing(1), shifts) & ((1 << bits) - 1);
-  return values.Reshape(bytes.ShapeWith(-1, bytes.dim(-1) * fields));
-}
 
 Item Scope::Constant(const TensorDef& def) const {
   Item item(Array(builder_, builder_.Constant(def.tensor)));

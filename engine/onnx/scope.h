@@ -83,9 +83,6 @@ class Scope {
   absl::flat_hash_map<std::string_view, Item> values_;
 };
 
-// Widens the 4-bit (or 2-bit) fields of bytes along the last axis, lowest first.
-Array UnpackBits(const Array& bytes, int bits);
-
 }  // namespace inferd::importer
 
 #endif  // INFERD_ENGINE_ONNX_SCOPE_H_

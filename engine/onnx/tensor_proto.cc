@@ -23,8 +23,6 @@
 namespace inferd::importer {
 namespace {
 
-constexpr int64_t kMaxElements = int64_t{1} << 40;
-
 absl::Status Borrow(std::shared_ptr<const Snapshot> file, uint64_t offset, uint64_t length,
                     Tensor& tensor) {
   const std::span<const std::byte> bytes = std::as_bytes(std::span(file->bytes()));
@@ -90,8 +88,9 @@ void Own(std::vector<std::byte> bytes, Tensor& tensor) {
 absl::StatusOr<TensorDef> ReadTensor(const onnx::TensorProto& proto, ModelFiles& files) {
   const Dims dims(proto.dims().begin(), proto.dims().end());
   const auto shape = [&] { return Escape(absl::StrCat("[", absl::StrJoin(dims, ", "), "]")); };
-  if (std::ranges::any_of(dims, [](int64_t size) { return size < 0 || size > kMaxElements; }) ||
-      ElementCount(dims) > kMaxElements) {
+  if (std::ranges::any_of(dims,
+                          [](int64_t size) { return size < 0 || size > kMaxModelElements; }) ||
+      ElementCount(dims) > kMaxModelElements) {
     return absl::InvalidArgumentError(absl::StrCat("has the absurd shape ", shape()));
   }
 

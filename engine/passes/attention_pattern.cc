@@ -53,7 +53,7 @@ class Matcher {
 
  private:
   Value Take(Value node) {
-    if (std::ranges::count(pattern_.inner, node) == 0) pattern_.inner.push_back(node);
+    if (!std::ranges::contains(pattern_.inner, node)) pattern_.inner.push_back(node);
     return node;
   }
 
@@ -95,7 +95,7 @@ class Matcher {
 
   // Takes the nodes between the logits and `node`. Returns whether it depends on them.
   bool TakeScores(Value node, int depth) {
-    if (node == pattern_.attention.logits || std::ranges::count(pattern_.inner, node) > 0) {
+    if (node == pattern_.attention.logits || std::ranges::contains(pattern_.inner, node)) {
       Take(node);
       return true;
     }
@@ -133,7 +133,7 @@ std::optional<AttentionPattern> MatchAttention(const Graph& graph,
   const absl::flat_hash_set<Value> inner(pattern->inner.begin(), pattern->inner.end());
   const auto is_inside = [&](Value user) { return user == matmul || inner.contains(user); };
   for (const Value node : inner) {
-    if (node == matmul->inputs[1] || std::ranges::count(graph.outputs, node) > 0 ||
+    if (node == matmul->inputs[1] || std::ranges::contains(graph.outputs, node) ||
         !std::ranges::all_of(users[node->id], is_inside)) {
       return std::nullopt;
     }

@@ -153,7 +153,7 @@ class Fuser {
     const auto may_round = [&](Value operand) {
       const Value source = BeneathViews(operand);
       return may_be_half_[source->id] || source->Is<op::Input>() || source->Is<op::Result>() ||
-             std::ranges::count(graph_.outputs, source) > 0;
+             std::ranges::contains(graph_.outputs, source);
     };
     const DType type = operands[0]->dtype;
     return options_.fp16 && type == DType::kF32 && !step.at_load &&
@@ -216,7 +216,7 @@ class Fuser {
       const Value anchor = Producer(value.node);
       if (anchor == nullptr) return;
       std::vector<Stored>& made = StepOf(anchor).outputs;
-      if (std::ranges::count(made, value.node, &Stored::node) > 0) return;
+      if (std::ranges::contains(made, value.node, &Stored::node)) return;
       made.push_back(value);
       pending.push_back(anchor);
     };

@@ -28,7 +28,7 @@ int OwnCost(Value node) {
 
 void AddAll(std::vector<Value>& set, std::span<const Value> values) {
   for (const Value value : values) {
-    if (std::ranges::count(set, value) == 0) set.push_back(value);
+    if (!std::ranges::contains(set, value)) set.push_back(value);
   }
 }
 

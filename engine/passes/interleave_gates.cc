@@ -53,7 +53,7 @@ class GatePass {
   using Path = std::vector<Value>;
 
   bool OnlyFeedsMaps(Value node) const {
-    return std::ranges::count(graph_.outputs, node) == 0 &&
+    return !std::ranges::contains(graph_.outputs, node) &&
            std::ranges::all_of(users_[node->id], [](Value user) { return user->Is<op::Map>(); });
   }
 
@@ -73,7 +73,7 @@ class GatePass {
              OnlyFeedsMaps(node);
     };
     if (gates.size() < 2 || gates.size() > kMaxGates || !std::ranges::all_of(gates, is_gate) ||
-        std::ranges::count(graph_.outputs, path.back()) > 0) {
+        std::ranges::contains(graph_.outputs, path.back())) {
       return;
     }
     for (const Value gate : gates) paths_[gate] = path;

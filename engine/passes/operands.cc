@@ -54,7 +54,7 @@ absl::flat_hash_set<Value> FindConcatsReadInParts(const Graph& graph, const User
       return user->Is<op::MatMul>() ? user->inputs[1]->is_constant : only_multiplied[user->id];
     };
     if (!std::ranges::all_of(users[node->id], multiplies) ||
-        std::ranges::count(graph.outputs, node) > 0 ||
+        std::ranges::contains(graph.outputs, node) ||
         !(is_concat ? HasWholeVectors(node) && std::ranges::count_if(node->inputs, takes_kernel) < 2
                     : IsContiguous(node))) {
       continue;

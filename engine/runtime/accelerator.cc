@@ -17,7 +17,7 @@ bool CanRun(const DeviceInfo& device, MatrixUnit unit) {
   // The PTX instructions have stand-ins in OpenCL C, for tests.
   const bool emulated =
       device.is_cpu && device.backend == Backend::kOpenCl && unit >= MatrixUnit::kMmaSync;
-  return emulated || std::ranges::count(ClaimedMatrixUnits(device), unit) > 0;
+  return emulated || std::ranges::contains(ClaimedMatrixUnits(device), unit);
 }
 
 }  // namespace

@@ -68,7 +68,7 @@ absl::Status ForEachDraft(std::span<Draft> drafts, absl::FunctionRef<absl::Statu
 // Drivers compile slowly, so a minor sample makes do with an earlier one's tiling if it can.
 void PreferKnownTiling(const Draft& draft, Choice& choice) {
   const auto is_known = [&](const Tiling& tiling) {
-    return std::ranges::count(draft.generated, tiling, &Draft::Generated::tiling) > 0;
+    return std::ranges::contains(draft.generated, tiling, &Draft::Generated::tiling);
   };
   if (const auto known = std::ranges::find_if(choice.tilings, is_known);
       known != choice.tilings.end()) {

@@ -28,7 +28,7 @@ bool HasSplitProducts(const Graph& graph, const ProgramOptions& options) {
   bool found = false;
   if (!program.ok()) return found;
   ForEachProgram(**program, [&](const Program& each) {
-    found |= std::ranges::count(each.schedule.steps, DType::kBF16, &Step::operand_type) > 0;
+    found |= std::ranges::contains(each.schedule.steps, DType::kBF16, &Step::operand_type);
   });
   return found;
 }

@@ -148,7 +148,7 @@ int64_t Batcher::waiting_jobs() const {
 }
 
 bool Batcher::Uses(int device) const {
-  return std::ranges::count(replicas_, device, &Replica::device) > 0;
+  return std::ranges::contains(replicas_, device, &Replica::device);
 }
 
 int64_t Batcher::device_bytes(int device) const {

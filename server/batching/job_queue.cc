@@ -166,7 +166,7 @@ bool JobQueue::KeepPreferred(std::vector<Place>& batch) const {
   int64_t rows = 0;
   for (size_t i = 0; i < batch.size(); ++i) {
     rows += batch[i].waiting->job.rows;
-    if (std::ranges::count(policy_.preferred_rows, rows) > 0) best = i + 1;
+    if (std::ranges::contains(policy_.preferred_rows, rows)) best = i + 1;
   }
   if (best > 0) batch.resize(best);
   return best > 0;

@@ -172,7 +172,7 @@ absl::StatusOr<std::vector<OutputPlan>> PlanOutputs(const InferRequest& request,
   for (const RequestedOutput& output : request.outputs) {
     OutputPlan plan{.requested = &output};
     ABSL_ASSIGN_OR_RETURN(plan.port, FindPort(interface.outputs, output.name, "output"));
-    if (std::ranges::count(plans, plan.port, &OutputPlan::port) > 0) {
+    if (std::ranges::contains(plans, plan.port, &OutputPlan::port)) {
       return BadRequest("output ", Quoted(output.name), " is requested twice");
     }
     ABSL_ASSIGN_OR_RETURN(const auto classes, output.parameters.Count("classification"));

@@ -175,7 +175,7 @@ absl::StatusOr<std::set<int64_t>> Config::SelectVersions(const ModelFolder& fold
   std::set<int64_t> versions = folder.versions;
   if (policy.has_specific()) {
     std::erase_if(versions, [&](int64_t version) {
-      return std::ranges::count(policy.specific().versions(), version) == 0;
+      return !std::ranges::contains(policy.specific().versions(), version);
     });
   } else if (!policy.has_all()) {
     const size_t latest = policy.has_latest() ? policy.latest().num_versions() : 1;

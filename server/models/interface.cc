@@ -107,7 +107,7 @@ absl::StatusOr<std::vector<Port>> BuildPorts(Entries& entries, const std::vector
                                                      Quoted(entry.name()), "; it has ",
                                                      absl::StrJoin(specs, ", ", name)));
     }
-    if (std::ranges::count(ports, entry.name(), &Port::name) > 0) {
+    if (std::ranges::contains(ports, entry.name(), &Port::name)) {
       return absl::InvalidArgumentError(
           absl::StrCat("config: ", role, " ", Quoted(entry.name()), " is listed twice"));
     }

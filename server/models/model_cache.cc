@@ -65,7 +65,7 @@ ModelCache::~ModelCache() {
 absl::Status ModelCache::Start() {
   ABSL_ASSIGN_OR_RETURN(std::set<std::string> names, repository_.Names());
   const bool loads_all = options_.mode == ControlMode::kNone || options_.mode == ControlMode::kPoll;
-  if (!loads_all && std::ranges::count(options_.startup_models, "*") == 0) {
+  if (!loads_all && !std::ranges::contains(options_.startup_models, "*")) {
     names = {options_.startup_models.begin(), options_.startup_models.end()};
   }
   MutexLock lock(mutex_);

@@ -102,7 +102,7 @@ absl::StatusOr<fs::path> ModelFolder::Resolve(const fs::path& relative,
                                               const fs::path& model_file) const {
   const absl::Status outside = absl::InvalidArgumentError(
       absl::StrCat(Quoted(relative.string()), " lies outside the model's folder"));
-  if (relative.is_absolute() || std::ranges::count(relative, "..") > 0) return outside;
+  if (relative.is_absolute() || std::ranges::contains(relative, "..")) return outside;
   std::error_code error;
   const fs::path folder = is_lone_file ? fs::absolute(path, error).parent_path() : path;
   const fs::path file = fs::canonical(folder / relative, error);

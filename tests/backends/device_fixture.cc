@@ -20,9 +20,7 @@ void DeviceFixture::SetUpTestSuite() { device_ = OpenTestDevice(); }
 // The validation layer reports leaked objects here.
 void DeviceFixture::TearDownTestSuite() { device_.reset(); }
 
-bool DeviceFixture::Has(Extension extension) {
-  return std::ranges::count(info().extensions, extension) > 0;
-}
+bool DeviceFixture::Has(Extension extension) { return info().Has(extension); }
 
 KernelSource DeviceFixture::AddSource() {
   return {.name = "add",

@@ -170,7 +170,7 @@ TEST(QuirksTest, MatchBackendVendorAndDriver) {
   EXPECT_TRUE(HasQuirk({kOpenCl, 0x10de, "NVIDIA CUDA"}, Quirk::kInlinePtx));
   EXPECT_FALSE(HasQuirk({kOpenCl, 0x10de, "rusticl"}, Quirk::kInlinePtx));
   EXPECT_TRUE(HasQuirk({kVulkan, 0x10de, "NVIDIA"}, Quirk::kClockFallsWithoutOpenCl));
-  EXPECT_FALSE(HasQuirk({kVulkan, 0x106b, "MoltenVK"}, Quirk::kBrokenSubgroups));
+  EXPECT_FALSE(HasQuirk({kVulkan, 0x106b, "Honeykrisp"}, Quirk::kBrokenSubgroups));
 }
 
 TEST(RetargetToHopperTest, ChangesTheTargetAndUncoversTheText) {

@@ -24,7 +24,7 @@ bool WarmsForLong(const inference::ModelConfig& config) {
       double elements = config.max_batch_size() > 0 ? std::max(warmup.batch_size(), 1U) : 1;
       for (const int64_t size : input.dims())
         elements *= static_cast<double>(std::max<int64_t>(size, 1));
-      const bool is_refused = elements > 0x1p28 && std::ranges::count(input.dims(), 0) == 0;
+      const bool is_refused = elements > 0x1p28 && !std::ranges::contains(input.dims(), 0);
       if (elements * std::max(warmup.batch_size(), 1U) > 1000 && !is_refused) return true;
     }
   }

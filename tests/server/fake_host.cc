@@ -35,8 +35,7 @@ class FakeSession final : public Session {
     host_.NoteRun(dims_);
     host_.run_gate.Pass();
     ABSL_RETURN_IF_ERROR(absl::Status(host_.fault, "injected fault"));
-    if (std::ranges::count(x_, kPoison) > 0)
-      return absl::InvalidArgumentError("index out of range");
+    if (std::ranges::contains(x_, kPoison)) return absl::InvalidArgumentError("index out of range");
     const int64_t shift = kind_.ends_with("mixes") ? dims_[0]
                           : kind_ == "uses_length" ? dims_[1]
                                                    : 0;

@@ -114,7 +114,7 @@ void Define(std::span<const std::string> names, std::vector<const Function*>& se
             std::string& text) {
   for (const std::string& name : names) {
     const auto entry = GetLibrary().find(name);
-    if (entry == GetLibrary().end() || std::ranges::count(seen, &entry->second) > 0) continue;
+    if (entry == GetLibrary().end() || std::ranges::contains(seen, &entry->second)) continue;
     seen.push_back(&entry->second);
     Define(entry->second.calls, seen, text);
     // Linked kernels may each bring the same function.

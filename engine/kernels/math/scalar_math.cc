@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <limits>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "engine/graph/dtype.h"
+#include "engine/graph/evaluate_map.h"
 #include "engine/graph/fn.h"
 #include "engine/graph/tensor.h"
 #include "engine/kernels/math/math_library.h"
@@ -146,14 +146,7 @@ std::string Literal(const Tensor& tensor, int64_t index) {
   return IntegerLiteral(tensor.dtype, tensor.IntAt(index));
 }
 
-std::string IdentityLiteral(Fn fn, DType type) {
-  if (fn == Fn::kAdd || fn == Fn::kMul) return SmallLiteral(type, fn == Fn::kMul ? 1 : 0);
-  const bool highest = fn == Fn::kMin;
-  if (type == DType::kBool) return BoolLiteral(highest);
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  if (IsFloat(type)) return RealLiteral(type, highest ? kInfinity : -kInfinity);
-  return IntegerLiteral(type, highest ? Largest(type) : Smallest(type));
-}
+std::string IdentityLiteral(Fn fn, DType type) { return Literal(FoldIdentity(fn, type)); }
 
 std::string ScalarMath::Apply(Fn fn, DType result_type, DType operand_type,
                               std::span<const std::string> operands) {
@@ -315,7 +308,7 @@ std::string ScalarMath::ApplyAs(DType wider, Fn fn, DType type,
 std::string ScalarMath::Call(std::string_view stem, DType type,
                              std::span<const std::string> operands) {
   const std::string name = absl::StrCat(stem, "_", RegisterType(type));
-  if (std::ranges::count(called_, name) == 0) called_.push_back(name);
+  if (!std::ranges::contains(called_, name)) called_.push_back(name);
   return absl::StrCat(name, "(", absl::StrJoin(operands, ", "), ")");
 }
 

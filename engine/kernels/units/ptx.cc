@@ -173,7 +173,7 @@ class InlinePtx : public Ptx {
 }  // namespace
 
 std::unique_ptr<Ptx> Ptx::Create(Emitter* emitter, DType operand_type) {
-  if (std::ranges::count(emitter->device().extensions, Extension::kPtx) == 0) {
+  if (!emitter->device().Has(Extension::kPtx)) {
     return NewPtxStandIns(emitter, operand_type);
   }
   return std::make_unique<InlinePtx>(emitter, operand_type);

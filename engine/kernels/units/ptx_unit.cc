@@ -193,7 +193,7 @@ void PtxUnit::Copy(const Staged& tile, const Expr& step, const Expr& turn) {
 }
 
 void PtxUnit::CopyIfAny(Timing timing, const Expr& turn, const Expr& wanted) {
-  if (std::ranges::count(tiles_, timing, TimingOf) == 0) return;
+  if (!std::ranges::contains(tiles_, timing, TimingOf)) return;
   if (IsNonNegative(turn - turns_) || IsNonNegative(-wanted - 1)) return;
   code().If(code().Test({{turns_ - 1 - turn, wanted}}), [&] {
     const Expr step = code().Name(begin_ + turn, steps_);

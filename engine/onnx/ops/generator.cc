@@ -161,8 +161,7 @@ Outputs Dropout(Call& c) {
 
 constexpr std::string_view kRandomNote =
     "Counter-based: the numbers depend on the node, its seed and the shape, so every request of "
-    "one "
-    "shape gets the same draw.";
+    "one shape gets the same draw.";
 
 constexpr Operator kOperators[] = {
     {"Bernoulli", Bernoulli, "As RandomUniform."},

@@ -1,5 +1,6 @@
 // The norms. Statistics are at least fp32, and variances are of values less their mean: the mean
-// square less the squared mean loses all its digits when the mean is large.
+// square less the squared mean loses all its digits when the mean is large. FoldNorms() takes
+// that short cut only in fp16, and guards it.
 
 #include <cstdint>
 #include <optional>

@@ -132,8 +132,7 @@ constexpr Operator kOperators[] = {
     {"MaxPool", MaxPool},
     {"MaxUnpool", MaxUnpool,
      "As in ONNX's reference, indices are positions in the shape that the kernel and strides "
-     "imply; "
-     "a larger output_shape pads that with zeros."},
+     "imply; a larger output_shape pads that with zeros."},
 };
 
 }  // namespace

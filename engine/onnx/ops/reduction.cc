@@ -47,7 +47,7 @@ Outputs Reduce(Call& c) {
   if (c.Flag("keepdims", true)) return y;
   Shape kept;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    if (std::ranges::count(axes, axis) == 0) kept.push_back(x.dim(axis));
+    if (!std::ranges::contains(axes, axis)) kept.push_back(x.dim(axis));
   }
   return y.Reshape(kept);
 }

@@ -29,11 +29,7 @@ Outputs Reshape(Call& c) {
   Sizes& sizes = c.sizes();
   const Shape wanted = c.SizeList("shape", 1);
   const auto mismatch = [&] {
-    const auto example = [&](std::string* out, const Expr& e) {
-      absl::StrAppend(out, sizes.Example(e));
-    };
-    return c.Fail("cannot reshape ", x.ToString(), " to [", absl::StrJoin(wanted, ", ", example),
-                  "]");
+    return c.Fail("cannot reshape ", x.ToString(), " to ", ExampleShape(sizes, wanted));
   };
   Shape shape = wanted;
   std::optional<int> inferred;
@@ -78,7 +74,7 @@ Outputs Squeeze(Call& c) {
   const Axes axes = c.CheckAxes(c.IntList("axes", 1), x.rank());
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const bool listed = std::ranges::count(axes, axis) > 0;
+    const bool listed = std::ranges::contains(axes, axis);
     if ((listed || axes.empty()) && c.sizes().Equal(x.dim(axis), 1)) continue;
     if (listed) return c.Fail("axis ", axis, " of ", x.ToString(), " is not of size 1");
     shape.push_back(x.dim(axis));

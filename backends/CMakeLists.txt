@@ -10,14 +10,14 @@ find_path(OPENCL_INCLUDE_DIR CL/cl_icd.h REQUIRED)
 
 inferd_library(inferd_backends
   SOURCES
-    common.cc discovery.cc driver_search.cc probe.cc quirks.cc
-    opencl/adapters.cc opencl/api.cc opencl/chain.cc opencl/device.cc opencl/drivers.cc
-    opencl/opencl_c.cc opencl/program.cc opencl/queue.cc
+    common.cc discovery.cc driver_search.cc probe.cc quirks.cc worker_processes.cc
+    opencl/adapters.cc opencl/api.cc opencl/build.cc opencl/chain.cc opencl/compilers.cc
+    opencl/device.cc opencl/drivers.cc opencl/opencl_c.cc opencl/program.cc opencl/queue.cc
     vulkan/adapters.cc vulkan/api.cc vulkan/device.cc vulkan/glsl.cc vulkan/instance.cc
     vulkan/memory.cc vulkan/physical_device.cc vulkan/pipeline.cc vulkan/queue.cc vulkan/spirv.cc
     vulkan/vma.cc
   DEPS inferd_device
   PRIVATE_DEPS
-    absl::crc32c Vulkan::Vulkan glslang::glslang glslang::glslang-default-resource-limits
+    absl::cleanup absl::crc32c Vulkan::Vulkan glslang::glslang glslang::glslang-default-resource-limits
     Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(inferd_backends SYSTEM PRIVATE ${VMA_INCLUDE_DIR} ${OPENCL_INCLUDE_DIR})

@@ -23,6 +23,9 @@ constexpr auto kEntries = std::to_array<Entry>({
     // tensor cores.
     {{Backend::kOpenCl, kNvidia, "NVIDIA CUDA"}, Quirk::kInlinePtx},
 
+    // A build holds a lock that launches need too, for seconds if the kernel is a chain.
+    {{Backend::kOpenCl, kNvidia, "NVIDIA CUDA"}, Quirk::kCompilerBlocksProcess},
+
     // Under light Vulkan load an H100 drops to a quarter of its clock within seconds. An idle
     // OpenCL context on the same GPU holds the clock up.
     {{Backend::kVulkan, kNvidia, "NVIDIA"}, Quirk::kClockFallsWithoutOpenCl},

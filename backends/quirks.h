@@ -13,6 +13,7 @@ namespace inferd {
 // quirks.cc gives the reason for each use.
 enum class Quirk {
   kInlinePtx,
+  kCompilerBlocksProcess,
   kClockFallsWithoutOpenCl,
   kSlowProgramBinaries,
   kBrokenSubgroups,

@@ -9,6 +9,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 #include "backends/discovery.h"
+#include "backends/opencl/compilers.h"
 #include "server/base/log.h"
 #include "server/base/text.h"
 #include "server/commands/commands.h"
@@ -116,6 +117,7 @@ int Main(Flags flags) {
 }  // namespace inferd::server
 
 int main(int argc, char** argv) {
+  inferd::opencl::AllowCompilerProcesses(argc, argv);
   std::variant<inferd::server::Flags, int> flags = inferd::server::ParseFlags(argc, argv);
   if (const int* code = std::get_if<int>(&flags)) return *code;
   return inferd::server::Main(std::get<inferd::server::Flags>(std::move(flags)));

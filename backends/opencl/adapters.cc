@@ -70,6 +70,7 @@ PhysicalDevice Describe(cl_platform_id platform, cl_device_id id) {
   const DriverId driver{Backend::kOpenCl, Get<cl_uint>(id, CL_DEVICE_VENDOR_ID), platform_name};
   PhysicalDevice device{.platform = platform, .id = id};
   device.restores_from_source = HasQuirk(driver, Quirk::kSlowProgramBinaries);
+  device.compiles_apart = HasQuirk(driver, Quirk::kCompilerBlocksProcess);
   DeviceInfo& info = device.info;
   info = {
       .backend = Backend::kOpenCl,
@@ -166,9 +167,16 @@ absl::StatusOr<std::vector<Adapter>> FindAdapters() {
   }
   std::vector<Adapter> adapters;
   for (const PhysicalDevice& device : found.devices) {
-    adapters.push_back({device.info, device.usable, [&device] { return OpenDevice(device); }});
+    const int index = static_cast<int>(adapters.size());
+    adapters.push_back(
+        {device.info, device.usable, [&device, index] { return OpenDevice(device, index); }});
   }
   return adapters;
+}
+
+const PhysicalDevice* FindDevice(int index) {
+  const std::vector<PhysicalDevice>& devices = GpusOrCpu().devices;
+  return index >= 0 && index < std::ssize(devices) ? &devices[index] : nullptr;
 }
 
 bool HasGpu() { return Gpus().HasUsable(); }
@@ -177,7 +185,8 @@ std::shared_ptr<void> OpenIdleContext(std::string_view uuid) {
   for (PhysicalDevice physical : Gpus().devices) {
     if (physical.info.uuid != uuid) continue;
     physical.info.extensions.clear();  // Nothing will run, so none need be tried.
-    absl::StatusOr<std::unique_ptr<Device>> device = OpenDevice(physical);
+    physical.compiles_apart = false;
+    absl::StatusOr<std::unique_ptr<Device>> device = OpenDevice(physical, 0);
     // A driver may put off its work until the context is first used.
     if (device.ok() && (*device)->Allocate(1, Memory::kDevice).ok()) return *std::move(device);
   }

@@ -15,6 +15,10 @@ namespace inferd::opencl {
 // The GPUs or, if none is usable, the devices of one CPU driver too. NotFound if there is nothing.
 absl::StatusOr<std::vector<Adapter>> FindAdapters();
 
+// The device behind one of those adapters, or null.
+struct PhysicalDevice;
+const PhysicalDevice* FindDevice(int index);
+
 // Whether a GPU is usable, in which case FindAdapters() loads no CPU driver. Nor does this.
 bool HasGpu();
 

@@ -20,10 +20,12 @@ FUNCTION int acquire(global int* counter) {
 }
 // Whether all workgroups are running. One that tires of waiting closes the roll for the others too.
 FUNCTION bool roll_call(global int* roll) {
+  const int patience = 12;  // A few microseconds, in which an idle GPU starts all workgroups.
+  const int closed = 1 << 30;
   const int groups = get_num_groups(0);
   int seen = atomic_inc(roll) + 1;
   for (int polls = 0; seen < groups; ++polls) {
-    seen = polls < 12 ? acquire(roll) : atomic_cmpxchg(roll, seen, 1 << 30);
+    seen = polls < patience ? acquire(roll) : atomic_cmpxchg(roll, seen, closed);
   }
   return seen == groups;
 }

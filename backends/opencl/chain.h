@@ -58,7 +58,7 @@ class Chain {
   size_t scalars_begin_ = table_.size();
 };
 
-// The parts of a chained kernel's text. `body` runs once for each number that a workgroup draws.
+// The parts of a chained kernel's text. `body` runs once for each number that a workgroup takes.
 std::string ChainDefinitions();
 std::string ChainParameters();
 std::string ChainLoop(const KernelSource& source);

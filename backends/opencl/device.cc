@@ -56,18 +56,7 @@ if (THREAD_ID == 0) STORE_U32(b0, 0, word);
 
 class OpenClDevice final : public Device {
  public:
-  absl::Status Open(const PhysicalDevice& physical) {
-    context_.physical = physical;
-    const std::array<cl_context_properties, 3> properties = {
-        CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(physical.platform), 0};
-    cl_int code = CL_SUCCESS;
-    context_.handle.reset(
-        Api(physical.platform)
-            .clCreateContext(properties.data(), 1, &physical.id, nullptr, nullptr, &code));
-    ABSL_RETURN_IF_ERROR(Check(code, absl::StrCat("open ", physical.info.name)));
-    ABSL_ASSIGN_OR_RETURN(context_.setup_queue, context_.CreateQueue(0));
-    return absl::OkStatus();
-  }
+  Context& context() { return context_; }
 
   const DeviceInfo& info() const override { return context_.physical.info; }
 
@@ -91,6 +80,18 @@ class OpenClDevice final : public Device {
 };
 
 }  // namespace
+
+absl::Status Context::Open(const PhysicalDevice& device) {
+  physical = device;
+  const std::array<cl_context_properties, 3> properties = {
+      CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(physical.platform), 0};
+  cl_int code = CL_SUCCESS;
+  handle.reset(Api(physical.platform)
+                   .clCreateContext(properties.data(), 1, &physical.id, nullptr, nullptr, &code));
+  ABSL_RETURN_IF_ERROR(Check(code, absl::StrCat("open ", physical.info.name)));
+  ABSL_ASSIGN_OR_RETURN(setup_queue, CreateQueue(0));
+  return absl::OkStatus();
+}
 
 absl::StatusOr<Owned<cl_command_queue>> Context::CreateQueue(
     cl_command_queue_properties properties) const {
@@ -150,19 +151,24 @@ absl::StatusOr<std::unique_ptr<OpenClBuffer>> OpenClBuffer::Create(Context& cont
   return buffer;
 }
 
-absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const PhysicalDevice& physical) {
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const PhysicalDevice& physical, int index) {
   auto device = std::make_unique<OpenClDevice>();
-  ABSL_RETURN_IF_ERROR(device->Open(physical));
-  if (!physical.info.Has(Extension::kPtxHopper)) return device;
-  const absl::Status hopper = TryHopper(*device);
-  if (hopper.ok()) return device;
+  ABSL_RETURN_IF_ERROR(device->context().Open(physical));
+  const absl::Status hopper =
+      physical.info.Has(Extension::kPtxHopper) ? TryHopper(*device) : absl::OkStatus();
+  if (hopper.ok()) {
+    // Only now, so that a start from a full cache needs no worker.
+    if (physical.compiles_apart)
+      device->context().compilers = Compilers::Create(physical.info, index);
+    return device;
+  }
 
   std::cerr << "inferd: not using wgmma on " << physical.info.name << ": " << hopper.message()
             << '\n';
   device.reset();  // A fault spoils the whole context.
   PhysicalDevice reduced = physical;
   std::erase(reduced.info.extensions, Extension::kPtxHopper);
-  return OpenDevice(reduced);
+  return OpenDevice(reduced, index);
 }
 
 }  // namespace inferd::opencl

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "backends/device.h"
 #include "backends/opencl/api.h"
+#include "backends/opencl/compilers.h"
 
 namespace inferd::opencl {
 
@@ -22,16 +23,19 @@ struct PhysicalDevice {
   absl::Status usable;
   int sm = 0;  // NVIDIA's compute capability, such as 90. 0 where PTX cannot be used.
   bool restores_from_source = false;
+  bool compiles_apart = false;  // See compilers.h.
 };
 
 // What the objects of one open device share.
 struct Context {
+  absl::Status Open(const PhysicalDevice& device);
   absl::StatusOr<Owned<cl_command_queue>> CreateQueue(cl_command_queue_properties properties) const;
 
   PhysicalDevice physical;
   Owned<cl_context> handle;
   Owned<cl_command_queue> setup_queue;  // For making buffers ready.
   std::atomic<int64_t> device_bytes = 0;
+  std::unique_ptr<Compilers> compilers;  // Null if this process compiles.
 };
 
 class OpenClBuffer final : public Buffer {
@@ -54,8 +58,9 @@ class OpenClBuffer final : public Buffer {
   std::byte* mapped_ = nullptr;
 };
 
-// The device keeps Extension::kPtxHopper only if a trial kernel shows that it works.
-absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const PhysicalDevice& physical);
+// The device keeps Extension::kPtxHopper only if a trial kernel shows that it works. `index` is its
+// place in FindAdapters().
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const PhysicalDevice& physical, int index);
 
 }  // namespace inferd::opencl
 

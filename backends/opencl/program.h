@@ -1,4 +1,4 @@
-// Builds kernels with an OpenCL driver.
+// A kernel that an OpenCL driver has built.
 
 #ifndef INFERD_BACKENDS_OPENCL_PROGRAM_H_
 #define INFERD_BACKENDS_OPENCL_PROGRAM_H_
@@ -13,6 +13,7 @@
 #include "backends/device.h"
 #include "backends/kernel_source.h"
 #include "backends/opencl/api.h"
+#include "backends/opencl/build.h"
 #include "backends/opencl/chain.h"
 #include "backends/opencl/device.h"
 
@@ -39,16 +40,12 @@ class Program final : public CompiledKernel {
 
   class Binder;
 
-  absl::Status BuildFromText();
-  absl::Status BuildFromBinary(std::string_view binary);
-  absl::Status Build(const char* options);
-  absl::StatusOr<std::string> Binary() const;
+  absl::Status Take(absl::StatusOr<Built> built);
 
   const Context& context_;
   const std::string entry_point_;
   const std::string text_;
-  std::string binary_;  // What `program_` was built from, unless that was `text_`.
-  Owned<cl_program> program_;
+  Built built_;
 };
 
 }  // namespace inferd::opencl

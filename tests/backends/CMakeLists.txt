@@ -9,3 +9,6 @@ inferd_test(backends_test PER_BACKEND
 
 inferd_test(discovery_test SOURCES discovery_test.cc DEPS inferd_backends)
 target_include_directories(discovery_test SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})
+
+inferd_test(workers_test SOURCES workers_test.cc DEPS inferd_backends)
+target_include_directories(workers_test SYSTEM PRIVATE ${OPENCL_INCLUDE_DIR})

@@ -17,7 +17,7 @@ inferd_library(inferd_kernels
     scan.cc
     scatter.cc
     sort.cc
-    strides.cc
+    step_queries.cc
     units/cooperative_matrix_unit.cc
     units/fma_unit.cc
     units/mma_sync_unit.cc

@@ -6,7 +6,7 @@
 
 #include "engine/kernels/emitter.h"
 #include "engine/kernels/generators.h"
-#include "engine/kernels/strides.h"
+#include "engine/kernels/step_queries.h"
 
 namespace inferd {
 namespace {

@@ -20,12 +20,17 @@ bool IsBiased(Value node, DType type) { return node->dtype == DType::kF32 && typ
 
 ScalarMath::Accuracy AccuracyOf(const Step& step) {
   // A model's own fp16 keeps full accuracy: its users compare to the last place.
-  const bool narrowed = std::ranges::all_of(step.outputs, [&](const Stored& output) {
-    const bool is_statistic =
-        step.kind == Step::kMatMul &&
-        (output.node->Is<op::Reduce>() || HasElementPerRow(output.node, step.anchor));
-    return is_statistic || IsNarrowed(output.node, output.dtype);
-  });
+  const auto is_narrowed = [](const Stored& output) {
+    return IsNarrowed(output.node, output.dtype);
+  };
+  const auto is_statistic = [&](const Stored& output) {
+    return step.kind == Step::kMatMul &&
+           (output.node->Is<op::Reduce>() || HasElementPerRow(output.node, step.anchor));
+  };
+  const bool narrowed = std::ranges::any_of(step.outputs, is_narrowed) &&
+                        std::ranges::all_of(step.outputs, [&](const Stored& output) {
+                          return is_narrowed(output) || is_statistic(output);
+                        });
   return narrowed && !step.at_load ? ScalarMath::Accuracy::kHalf : ScalarMath::Accuracy::kSingle;
 }
 
@@ -83,37 +88,6 @@ Elements OneLane(const Elements& elements, int lane) {
 
 Elements Elements::At(Value node, const Expr& first, int width) {
   return {node, Unflatten(first + Lane(width), node->shape), width};
-}
-
-std::vector<Value> NodesIn(const Step& step) {
-  absl::flat_hash_set<Value> seen;
-  for (const Stored& input : step.inputs) seen.insert(input.node);
-  std::vector<Value> pending;
-  for (const Stored& output : step.outputs) pending.push_back(output.node);
-  std::vector<Value> nodes;
-  while (!pending.empty()) {
-    const Value node = pending.back();
-    pending.pop_back();
-    if (!seen.insert(node).second) continue;
-    nodes.push_back(node);
-    pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
-  }
-  std::ranges::sort(nodes, {}, &Node::id);
-  return nodes;
-}
-
-std::vector<Value> ReductionsIn(const Step& step) {
-  std::vector<Value> nodes = NodesIn(step);
-  std::erase_if(nodes, [](Value node) { return !node->Is<op::Reduce>(); });
-  return nodes;
-}
-
-int PreferredWidth(const Step& step) {
-  int narrowest = 8;
-  for (const auto* values : {&step.inputs, &step.outputs}) {
-    for (const Stored& value : *values) narrowest = std::min(narrowest, SizeOf(value.dtype));
-  }
-  return std::min(kVectorBytes / narrowest, 8);
 }
 
 Emitter::Emitter(const Step& step, const DeviceInfo& device, const Tiling& tiling,

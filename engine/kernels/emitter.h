@@ -62,9 +62,8 @@ class Emitter {
   std::vector<Located> Locate(const Elements& elements, DType type,
                               const std::vector<Expr>& branch = {});
 
-  // On a device with PTX, starts to load what the elements need besides `bound`, and unless asked
-  // also besides constants, so that Compute()
-  // need not wait. Returns how many more registers that ties up.
+  // On a device with PTX, starts to load what the elements need, so that Compute() need not wait.
+  // Leaves out `bound`, and constants unless asked. Returns how many more registers that ties up.
   int Preload(const Elements& elements, Value bound, bool constants = true);
 
   // In a chain, waits for earlier steps. The constructor does so unless the step is a product,
@@ -126,13 +125,6 @@ class Emitter {
   std::string peak_;       // The largest magnitude that was narrowed to fp16.
   std::string bad_index_;  // Whether an index was clamped.
 };
-
-// The nodes that a step computes, in order, and those of them that are Reduce nodes.
-std::vector<Value> NodesIn(const Step& step);
-std::vector<Value> ReductionsIn(const Step& step);
-
-// How many lanes fill a vector of the step's narrowest stored type, at most 8.
-int PreferredWidth(const Step& step);
 
 }  // namespace inferd
 

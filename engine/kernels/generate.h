@@ -40,7 +40,7 @@ struct Target {
 
   bool MultipliesBf16AndTf32() const { return unit >= MatrixUnit::kMmaSync; }
 
-  // Whether FuseOptions::row_sums pays. The portable units lack the registers for it.
+  // Whether FuseOptions::row_sums pays. On cooperative matrices it costs too many registers.
   bool SumsRows() const { return unit >= MatrixUnit::kMmaSync; }
 };
 

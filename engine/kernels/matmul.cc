@@ -11,6 +11,7 @@
 #include "engine/kernels/generators.h"
 #include "engine/kernels/product.h"
 #include "engine/kernels/row_sums.h"
+#include "engine/kernels/step_queries.h"
 #include "engine/kernels/units/ptx.h"
 #include "engine/kernels/units/unit.h"
 

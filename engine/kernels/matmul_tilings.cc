@@ -9,6 +9,7 @@
 #include "engine/kernels/product.h"
 #include "engine/kernels/units/unit.h"
 #include "engine/passes/analysis.h"
+#include "engine/passes/operands.h"
 
 namespace inferd {
 namespace {
@@ -144,9 +145,11 @@ class MatMulPlanner {
 
   // How many workgroups a compute unit runs at once.
   double Resident(const Tiling& t, int shared_bytes) const {
+    constexpr int kReserved = 1024;  // Of shared memory, for each workgroup.
     const double registers = 1.0 * t.rows * t.columns / t.threads + 70;
     return std::clamp(
-        std::floor(std::min(228.0 * 1024 / (shared_bytes + 1024), 65536 / (registers * t.threads))),
+        std::floor(std::min(1.0 * (kHopperSharedBytes + kReserved) / (shared_bytes + kReserved),
+                            65536 / (registers * t.threads))),
         1.0, chained_ ? kChainGroupsPerUnit : 16.0);
   }
 

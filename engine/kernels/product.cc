@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "engine/kernels/step_queries.h"
+
 namespace inferd {
 namespace {
 
@@ -44,7 +46,7 @@ Lanes LanesOfGate(Value gate, std::span<const std::string> sums) {
 }  // namespace
 
 int StoredRun(const Step& step) {
-  int narrowest = kVectorBytes / kMaxGates;
+  int narrowest = kVectorBytes / kMaxGates;  // Even a run of wide elements must hold all gates.
   for (const Stored& output : step.outputs) narrowest = std::min(narrowest, SizeOf(output.dtype));
   return kVectorBytes / std::max(narrowest, 2);
 }

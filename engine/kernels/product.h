@@ -21,7 +21,8 @@ struct Results {
   Expr row_in_range;                  // Negative if it was clamped.
   Expr column_in_range;
   Expr row;  // Counted through the batch, and clamped.
-  std::vector<std::pair<Value, std::string>> row_sums;
+  std::vector<std::pair<Value, std::string>>
+      row_sums;  // Reduce nodes, with their values for this row.
 };
 
 // The tiles and results of a MatMul node.
@@ -54,7 +55,7 @@ struct MatrixProduct : ProductSizes {
       Emitter& emitter, std::span<const Results> results,
       absl::FunctionRef<void(const Results&)> also = [](const Results&) {}) const;
 
-  // Those outputs.
+  // The outputs that Store() writes: all but sums along rows and what follows from those alone.
   std::vector<int> OutputsOfResults(const Emitter& emitter) const;
 
   Value node;

@@ -11,7 +11,7 @@
 #include "engine/kernels/collective.h"
 #include "engine/kernels/emitter.h"
 #include "engine/kernels/generators.h"
-#include "engine/kernels/strides.h"
+#include "engine/kernels/step_queries.h"
 #include "engine/passes/rows.h"
 
 namespace inferd {

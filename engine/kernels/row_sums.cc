@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/strings/str_format.h"
+#include "engine/kernels/step_queries.h"
 #include "engine/passes/rows.h"
 
 namespace inferd {

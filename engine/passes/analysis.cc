@@ -11,11 +11,6 @@
 namespace inferd {
 namespace {
 
-bool IsZero(Value node) {
-  const Tensor* uniform = AsUniform(node);
-  return uniform != nullptr && uniform->DoubleAt(0) == 0;
-}
-
 // How sensitive `node` itself makes its operands.
 Sensitivity OwnSensitivity(const Node& node) {
   if (node.Is<op::Loop>() || node.Is<op::Host>()) return Sensitivity::kCompared;
@@ -34,7 +29,8 @@ Sensitivity OwnSensitivity(const Node& node) {
     case Fn::kEqual:
     case Fn::kLess:
     case Fn::kLessEqual:
-      return std::ranges::any_of(node.inputs, IsZero) ? Sensitivity::kNone : Sensitivity::kCompared;
+      return std::ranges::any_of(node.inputs, IsUniformZero) ? Sensitivity::kNone
+                                                             : Sensitivity::kCompared;
     default:
       return Sensitivity::kNone;
   }
@@ -48,6 +44,13 @@ bool ReadsOnlyConstants(Value node) {
   return node->is_constant ||
          (node->Is<op::View>() && std::ranges::all_of(node->inputs, &Node::is_constant));
 }
+
+bool IsUniformZero(Value node) {
+  const Tensor* uniform = AsUniform(node);
+  return uniform != nullptr && uniform->DoubleAt(0) == 0;
+}
+
+bool IsSquare(Value node) { return node->Is(Fn::kMul) && node->inputs[0] == node->inputs[1]; }
 
 bool IsSoftmaxShift(Value node) {
   if (!node->Is(Fn::kSub)) return false;

@@ -17,6 +17,9 @@ Value Source(Value node);
 // Whether `node` is constant, or a view of constants whose shape alone depends on symbols.
 bool ReadsOnlyConstants(Value node);
 
+bool IsUniformZero(Value node);
+bool IsSquare(Value node);
+
 // Whether `node` is the x - max(x) of GraphBuilder::Softmax().
 bool IsSoftmaxShift(Value node);
 

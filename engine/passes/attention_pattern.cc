@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "engine/graph/views.h"
+#include "engine/passes/analysis.h"
 #include "engine/passes/rows.h"
 
 namespace inferd {
@@ -13,11 +14,6 @@ namespace {
 constexpr int kMaxScoreDepth = 10;  // Element-wise steps between the first product and the softmax.
 
 bool IsNarrowFloat(DType type) { return IsFloat(type) && type != DType::kF64; }
-
-bool IsUniformZero(Value node) {
-  const Tensor* uniform = AsUniform(node);
-  return uniform != nullptr && uniform->DoubleAt(0) == 0;
-}
 
 class Matcher {
  public:

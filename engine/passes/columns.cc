@@ -25,4 +25,11 @@ Value PerColumnConstant(Value operand, Value product, Rewriter& rewriter) {
   return columns->is_constant ? columns : nullptr;
 }
 
+BiasedProduct WithBias(Value product, Value sole_user, Rewriter& rewriter) {
+  if (sole_user == nullptr || !sole_user->Is(Fn::kAdd)) return {product};
+  const Value other = sole_user->inputs[sole_user->inputs[0] == product ? 1 : 0];
+  const Value bias = PerColumnConstant(other, product, rewriter);
+  return {bias != nullptr ? sole_user : product, bias};
+}
+
 }  // namespace inferd

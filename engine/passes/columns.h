@@ -11,6 +11,14 @@ namespace inferd {
 // Only constants need to have been visited.
 Value PerColumnConstant(Value operand, Value product, Rewriter& rewriter);
 
+struct BiasedProduct {
+  Value result = nullptr;  // An old node: the product, or its sum with the bias.
+  Value bias = nullptr;    // As from PerColumnConstant(). Null if the result is the product.
+};
+
+// Takes in the bias that the product's sole user adds to it, if it does. That user may be null.
+BiasedProduct WithBias(Value product, Value sole_user, Rewriter& rewriter);
+
 }  // namespace inferd
 
 #endif  // INFERD_ENGINE_PASSES_COLUMNS_H_

@@ -126,9 +126,16 @@ class NormFolder {
     if (norm.x->Is(Fn::kSub)) norm.sum = SumUnderMean(norm.x->inputs[1], norm.x->inputs[0]);
     if (norm.sum != nullptr) norm.x = norm.x->inputs[0];
     // Where x is rounded to fp16 anyway, that costs more accuracy than one pass over it does.
-    const bool folds =
-        norm.squares != nullptr && may_be_half_[Source(norm.x)->id] && in_epilogue_[norm.x->id];
+    const bool folds = norm.squares != nullptr && !norm.x->is_constant &&
+                       may_be_half_[Source(norm.x)->id] && in_epilogue_[norm.x->id] &&
+                       FeedsOnly(norm.squares, norm.scaled);
     return folds ? std::optional(norm) : std::nullopt;
+  }
+
+  // Whether all that follows from `node` passes through `last`.
+  bool FeedsOnly(Value node, Value last) const {
+    while (node != nullptr && node->id < last->id) node = sole_users_[node->id];
+    return node == last;
   }
 
   // A residual connection can compute y again in passing. For other users it would be stored.
@@ -185,18 +192,16 @@ class NormFolder {
     if (norm.sum != nullptr) {
       const Value sum = statistics_[norm.sum] = SumOfRows(block_sums);
       const Value excess = b_.Map(Fn::kMul, {sum, Scaled(sum, inverse_length)});
-      squares = b_.Map(Fn::kMax, {b_.Map(Fn::kSub, {squares, excess}), b_.Scalar(x->dtype, 0)});
+      squares = b_.Map(Fn::kSub, {squares, excess});
+      // A row that varies by less than fp16 can hold is flat. Its true factor would magnify what
+      // rounding leaves of the mean, so it is scaled as if it varied by its own size.
+      const Value is_flat = b_.Map(Fn::kLess, {squares, Scaled(excess, 0x1p-20)});
+      squares = b_.Map(Fn::kSelect, {is_flat, excess, squares});
     }
     statistics_[norm.squares] = squares;
 
-    Value result = norm.product;
-    if (const Value user = sole_users_[result->id]; user != nullptr && user->Is(Fn::kAdd)) {
-      const Value other = user->inputs[user->inputs[0] == result ? 1 : 0];
-      if (const Value columns = PerColumnConstant(other, result, rewriter_)) {
-        add_bias(b_.Reshape(columns, {sizes.n}));
-        result = user;
-      }
-    }
+    const auto [result, bias] = WithBias(norm.product, sole_users_[norm.product->id], rewriter_);
+    if (bias != nullptr) add_bias(b_.Reshape(bias, {sizes.n}));
     results_[result] = &norm;
   }
 

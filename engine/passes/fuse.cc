@@ -8,7 +8,6 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "engine/graph/views.h"
-#include "engine/passes/analysis.h"
 #include "engine/passes/attention_pattern.h"
 #include "engine/passes/grouping.h"
 #include "engine/passes/half_precision.h"
@@ -42,7 +41,7 @@ class Fuser {
         stored_(graph.nodes.size()),
         exact_(graph.nodes.size()),
         biased_(graph.nodes.size()),
-        sensitivity_(FindSensitivities(graph)),
+        index_arithmetic_(options.tf32 ? FindIndexArithmetic(graph) : std::vector<bool>()),
         may_be_half_(options.fp16 ? FindHalfPrecisionValues(graph)
                                   : std::vector<bool>(graph.nodes.size())) {}
 
@@ -134,7 +133,7 @@ class Fuser {
 
   bool TakesTf32(Value product) const {
     return options_.tf32 && product->inputs[0]->dtype == DType::kF32 && !product->is_constant &&
-           sensitivity_[product->id] != Sensitivity::kRounded;
+           !index_arithmetic_[product->id];
   }
 
   DType StoredType(Value node) const {
@@ -266,7 +265,7 @@ class Fuser {
   std::vector<bool> stored_;
   std::vector<bool> exact_;   // Stored in its own type.
   std::vector<bool> biased_;  // Read by a product in tf32.
-  const std::vector<Sensitivity> sensitivity_;
+  const std::vector<bool> index_arithmetic_;
   const std::vector<bool> may_be_half_;
   std::vector<Value> anchors_;
 

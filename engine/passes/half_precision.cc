@@ -37,9 +37,7 @@ bool IsBroadcast(Value node) {
 
 // Whether each element of the result comes from a few elements of the operands.
 bool IsLocal(const Node& node) {
-  if (const auto* axes = node.As<op::MatMul>()) {  // Rotary angles are an outer product.
-    return Product(std::span(node.inputs[0]->shape).last(axes->k)) == 1;
-  }
+  if (node.Is<op::MatMul>()) return ProductSizes(&node).k == 1;  // As with rotary angles.
   return node.Is<op::Map>() || node.Is<op::View>() || node.Is<op::Concat>() ||
          node.Is<op::Gather>() || node.Is<op::Scatter>();
 }
@@ -150,21 +148,33 @@ bool IgnoresPadding(const Node& node) {
   return fill != nullptr && reduce->fn == (fill->DoubleAt(0) > 0 ? Fn::kMin : Fn::kMax);
 }
 
+// A bound on the magnitude of a constant that passes have derived from others, or infinity.
+double DerivedMagnitude(const Node& node, std::span<const double> magnitudes) {
+  const auto of = [&](int input) { return magnitudes[node.inputs[input]->id]; };
+  if (!node.is_constant) return INFINITY;
+  if (node.Is(Fn::kMul)) return of(0) * of(1);
+  if (IsAnyOf(node, {Fn::kAdd, Fn::kSub})) return of(0) + of(1);
+  if (node.Is<op::View>() || node.Is(Fn::kCopy)) return of(0);
+  const auto* reduce = node.As<op::Reduce>();
+  if (reduce == nullptr || reduce->fn != Fn::kAdd) return INFINITY;
+  return of(0) * static_cast<double>(RowLength(&node).constant());
+}
+
 // Constants beyond fp16, and what they feed until a function bounds it again. Infinities count,
 // since a kernel that stores one as fp16 cannot tell it from an overflow.
 void KeepOutOfRange(const Graph& graph, Marks& keep) {
   const Marks weights = FindWeights(graph);
   Marks huge(graph.nodes.size());
+  std::vector<double> magnitudes(graph.nodes.size(), INFINITY);
   for (const auto& node : graph.nodes) {
     if (!IsFloat(node->dtype)) continue;
+    double& largest = magnitudes[node->id] = DerivedMagnitude(*node, magnitudes);
     if (const auto* constant = node->As<op::Constant>()) {
       // A sample shows whether weights are tiny. Huge ones are caught as they are packed.
       const int64_t size = constant->tensor.size();
       const bool sampled = weights[node->id] && size > kMaxScannedWeights;
-      const double largest =
-          LargestMagnitude(constant->tensor, sampled ? size / kSampledWeights | 1 : 1);
+      largest = LargestMagnitude(constant->tensor, sampled ? size / kSampledWeights | 1 : 1);
       huge[node->id] = !sampled && largest > kLargestHalf;
-      if (largest > 0 && largest < kSmallestNormalHalf) keep[node->id] = true;
     } else if (IgnoresPadding(*node)) {
       huge[node->id] = huge[Source(node->inputs[0])->id];
     } else if (!IsAnyOf(*node, {Fn::kExp, Fn::kSigmoid, Fn::kTanh, Fn::kErf, Fn::kSign})) {
@@ -172,13 +182,24 @@ void KeepOutOfRange(const Graph& graph, Marks& keep) {
         return huge[input->id] && !input->Is<op::MatMul>() && !IsIdleBound(*node, input);
       });
       const bool moves = node->Is<op::View>() || node->Is(Fn::kCopy);
-      if (moves && keep[node->inputs[0]->id]) keep[node->id] = true;
+      const auto is_kept = [&](Value input) -> bool { return keep[input->id]; };
+      if (moves ? is_kept(node->inputs[0])
+                : node->Is<op::Concat>() && node->is_constant &&
+                      std::ranges::any_of(node->inputs, is_kept)) {
+        keep[node->id] = true;
+      }
     }
-    if (huge[node->id]) keep[node->id] = true;
+    if (huge[node->id] || (largest > 0 && largest < kSmallestNormalHalf)) keep[node->id] = true;
   }
 }
 
 }  // namespace
+
+std::vector<bool> FindIndexArithmetic(const Graph& graph) {
+  Marks found(graph.nodes.size());
+  KeepIndexArithmetic(graph, found);
+  return found;
+}
 
 std::vector<bool> FindHalfPrecisionValues(const Graph& graph) {
   Marks keep(graph.nodes.size());

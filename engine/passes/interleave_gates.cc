@@ -10,6 +10,7 @@
 #include "engine/graph/graph.h"
 #include "engine/graph/views.h"
 #include "engine/passes/analysis.h"
+#include "engine/passes/operands.h"
 #include "engine/passes/passes.h"
 #include "engine/passes/rewriter.h"
 #include "engine/passes/rows.h"

@@ -13,6 +13,7 @@
 #include "engine/graph/views.h"
 #include "engine/passes/analysis.h"
 #include "engine/passes/columns.h"
+#include "engine/passes/half_precision.h"
 #include "engine/passes/passes.h"
 #include "engine/passes/rewriter.h"
 
@@ -28,7 +29,10 @@ constexpr size_t kMaxSiblings = 4;
 class SiblingPass {
  public:
   explicit SiblingPass(const Graph& graph)
-      : rewriter_(graph), users_(Users(graph)), sole_users_(SoleUsers(graph)) {
+      : rewriter_(graph),
+        users_(Users(graph)),
+        sole_users_(SoleUsers(graph)),
+        may_be_half_(FindHalfPrecisionValues(graph)) {
     for (const Value output : graph.outputs) users_[output->id].push_back(nullptr);
   }
 
@@ -64,15 +68,9 @@ class SiblingPass {
         node->shape.back().constant() % kColumnAlignment != 0) {
       return std::nullopt;
     }
-    Projection projection{.product = node, .result = node};
-    const Value user = sole_users_[node->id];
-    if (user != nullptr && user->Is(Fn::kAdd)) {
-      projection.result = user;
-      projection.bias =
-          PerColumnConstant(user->inputs[user->inputs[0] == node ? 1 : 0], node, rewriter_);
-      if (projection.bias == nullptr) return std::nullopt;
-    }
-    return FeedsOnlyProducts(projection.result) ? std::optional(projection) : std::nullopt;
+    const auto [result, bias] = WithBias(node, sole_users_[node->id], rewriter_);
+    if (!FeedsOnlyProducts(result)) return std::nullopt;
+    return Projection{node, result, bias};
   }
 
   void MergeUsersOf(Value a) {
@@ -88,10 +86,11 @@ class SiblingPass {
     Merge(group);
   }
 
-  static bool AreAlike(Value x, Value y) {
+  bool AreAlike(Value x, Value y) const {
     const op::MatMul& p = *x->As<op::MatMul>();
     const op::MatMul& q = *y->As<op::MatMul>();
-    return x->dtype == y->dtype && p.batch == q.batch && p.m == q.m;
+    return x->dtype == y->dtype && p.batch == q.batch && p.m == q.m &&
+           may_be_half_[x->inputs[1]->id] == may_be_half_[y->inputs[1]->id];
   }
 
   void Merge(const std::vector<Projection>& group) {
@@ -125,6 +124,7 @@ class SiblingPass {
   GraphBuilder& b_ = rewriter_.builder();
   std::vector<std::vector<Value>> users_;  // With a null for the graph's caller.
   std::vector<Value> sole_users_;
+  const std::vector<bool> may_be_half_;
   absl::flat_hash_set<Value> visited_;
   absl::flat_hash_map<Value, Value> merged_;
 };

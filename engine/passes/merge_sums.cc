@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -6,6 +7,8 @@
 #include "engine/graph/graph.h"
 #include "engine/passes/analysis.h"
 #include "engine/passes/columns.h"
+#include "engine/passes/half_precision.h"
+#include "engine/passes/operands.h"
 #include "engine/passes/passes.h"
 #include "engine/passes/rewriter.h"
 #include "engine/passes/rows.h"
@@ -15,7 +18,10 @@ namespace {
 
 class SumPass {
  public:
-  explicit SumPass(const Graph& graph) : rewriter_(graph), sole_users_(SoleUsers(graph)) {}
+  explicit SumPass(const Graph& graph)
+      : rewriter_(graph),
+        sole_users_(SoleUsers(graph)),
+        may_be_half_(FindHalfPrecisionValues(graph)) {}
 
   absl::StatusOr<Graph> Run() {
     return rewriter_.Run([this](Value node) -> Value {
@@ -24,7 +30,8 @@ class SumPass {
       }
       const std::optional<Term> first = AsTerm(node->inputs[0]);
       const std::optional<Term> second = AsTerm(node->inputs[1]);
-      return first && second ? Merge(*first, *second) : nullptr;
+      return first && second && RoundAlike(first->product, second->product) ? Merge(*first, *second)
+                                                                            : nullptr;
     });
   }
 
@@ -52,8 +59,15 @@ class SumPass {
     if (!node->Is(Fn::kAdd) || sole_users_[node->id] == nullptr || !IsProjection(node->inputs[0])) {
       return std::nullopt;
     }
-    const Value bias = PerColumnConstant(node->inputs[1], node->inputs[0], rewriter_);
+    const Value bias = WithBias(node->inputs[0], node, rewriter_).bias;
     return bias != nullptr ? std::optional(Term{node->inputs[0], bias}) : std::nullopt;
+  }
+
+  // An operand that must stay fp32 would be rounded along with its neighbour.
+  bool RoundAlike(Value x, Value y) const {
+    return std::ranges::equal(x->inputs, y->inputs, [&](Value a, Value b) {
+      return may_be_half_[Source(a)->id] == may_be_half_[Source(b)->id];
+    });
   }
 
   Value Merge(const Term& first, const Term& second) {
@@ -79,6 +93,7 @@ class SumPass {
   Rewriter rewriter_;
   GraphBuilder& b_ = rewriter_.builder();
   const std::vector<Value> sole_users_;
+  const std::vector<bool> may_be_half_;
 };
 
 }  // namespace

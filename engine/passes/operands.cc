@@ -41,6 +41,17 @@ std::vector<bool> FindFreeToStore(const Graph& graph) {
 
 }  // namespace
 
+bool IsContiguous(Value node) {
+  if (!node->Is<op::View>() || node->shape.empty()) return true;
+  if (!ExactDiv(node->shape.back(), kOperandVector)) return IsReshape(node);
+  std::vector<Expr> coords = Coords(node->shape);
+  const Expr lane = Expr::Variable(node->rank(), kOperandVector);
+  const Expr vector =
+      Expr::Variable(node->rank() - 1, FloorDiv(node->shape.back(), kOperandVector));
+  coords.back() = kOperandVector * vector + lane;
+  return !(SourceOffset(node).At(coords) - lane).HasVariable(node->rank());
+}
+
 absl::flat_hash_set<Value> FindConcatsReadInParts(const Graph& graph, const UserLists& users) {
   absl::flat_hash_set<Value> concats;
   const std::vector<bool> free = FindFreeToStore(graph);

@@ -1,4 +1,4 @@
-// Which operands need no kernel of their own to put them into memory.
+// How a product's operands reach it: as they lie in memory, or through a kernel of their own.
 
 #ifndef INFERD_ENGINE_PASSES_OPERANDS_H_
 #define INFERD_ENGINE_PASSES_OPERANDS_H_
@@ -11,6 +11,10 @@
 namespace inferd {
 
 using UserLists = std::vector<std::vector<Value>>;  // As from Users().
+
+// Whether neighbours along the last axis are neighbours in memory, in runs of kOperandVector.
+bool IsContiguous(Value node);
+inline constexpr int kOperandVector = 8;  // Elements in one load of a matrix unit.
 
 // The Concat nodes that need not be stored, because only products read them, and those can fetch
 // whole vectors from each part.

@@ -10,6 +10,7 @@
 
 #include "engine/graph/views.h"
 #include "engine/passes/analysis.h"
+#include "engine/passes/operands.h"
 #include "engine/passes/rewriter.h"
 #include "engine/passes/rows.h"
 
@@ -90,7 +91,7 @@ class Packer {
       axes.k = 1;
     }
 
-    const int64_t columns = b_.sizes().Example(Product(std::span(node->shape).last(axes.n)));
+    const int64_t columns = b_.sizes().Example(ProductSizes(node).n);
     for (Value& operand : operands) {
       const bool grows =
           b_.sizes().Example(operand->size()) / 2 >= b_.sizes().Example(Source(operand)->size());

@@ -27,15 +27,16 @@ absl::StatusOr<Graph> MergeSiblingProducts(const Graph& graph);
 // fp16, and so done only where the norm's input may be stored as that.
 absl::StatusOr<Graph> FoldNorms(const Graph& graph);
 
-// Joins two products that are added, such as a residual block's last convolution and its shortcut.
-absl::StatusOr<Graph> MergeSummedProducts(const Graph& graph);
-
 // Where a product's result is cut into a few parts that then meet element by element, as in an LSTM
 // cell or a gated unit, orders its columns so that one thread holds all that meet.
 absl::StatusOr<Graph> InterleaveGates(const Graph& graph);
 
 // Replaces a large fp32 product by one of three times the depth in bf16, good to about 16 bits.
 absl::StatusOr<Graph> SplitFp32Products(const Graph& graph);
+
+// Joins two products that are added, such as a residual block's last convolution and its shortcut.
+// Runs only in place of SplitFp32Products().
+absl::StatusOr<Graph> MergeSummedProducts(const Graph& graph);
 
 // Gives a long reduction with few results a first stage that can fill the device.
 absl::StatusOr<Graph> SplitLongReductions(const Graph& graph);

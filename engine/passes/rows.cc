@@ -55,17 +55,4 @@ bool IsBlockSum(Value node, std::span<const Value> users) {
          RowLength(users[0]).constant() > 1 && RowLength(users[0]).AsConstant();
 }
 
-bool IsSquare(Value node) { return node->Is(Fn::kMul) && node->inputs[0] == node->inputs[1]; }
-
-bool IsContiguous(Value node) {
-  if (!node->Is<op::View>() || node->shape.empty()) return true;
-  if (!ExactDiv(node->shape.back(), kOperandVector)) return IsReshape(node);
-  std::vector<Expr> coords = Coords(node->shape);
-  const Expr lane = Expr::Variable(node->rank(), kOperandVector);
-  const Expr vector =
-      Expr::Variable(node->rank() - 1, FloorDiv(node->shape.back(), kOperandVector));
-  coords.back() = kOperandVector * vector + lane;
-  return !(SourceOffset(node).At(coords) - lane).HasVariable(node->rank());
-}
-
 }  // namespace inferd

@@ -40,12 +40,6 @@ inline constexpr int kMaxGates = 4;  // Every unit gives a thread this many neig
 bool IsBlockSum(Value node, std::span<const Value> users);
 inline constexpr int kSumBlock = 16;  // Every unit's tiles are multiples of it.
 
-bool IsSquare(Value node);
-
-// Whether neighbours along the last axis are neighbours in memory, in runs of kOperandVector.
-bool IsContiguous(Value node);
-inline constexpr int kOperandVector = 8;  // Elements in one load of a matrix unit.
-
 }  // namespace inferd
 
 #endif  // INFERD_ENGINE_PASSES_ROWS_H_

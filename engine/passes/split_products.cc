@@ -15,6 +15,7 @@
 #include "engine/passes/analysis.h"
 #include "engine/passes/passes.h"
 #include "engine/passes/rewriter.h"
+#include "engine/passes/rows.h"
 
 namespace inferd {
 namespace {
@@ -54,11 +55,10 @@ std::vector<bool> FindAttentionProducts(const Graph& graph) {
 }
 
 bool IsWorthSplitting(Value node, const Graph& graph) {
-  const op::MatMul& axes = *node->As<op::MatMul>();
-  const std::span<const Expr> shape = node->shape;
-  const int64_t m = TypicalSize(Product(shape.subspan(axes.batch, axes.m)), graph);
-  const int64_t n = TypicalSize(Product(shape.last(axes.n)), graph);
-  const int64_t k = TypicalSize(Product(std::span(node->inputs[0]->shape).last(axes.k)), graph);
+  const ProductSizes sizes(node);
+  const int64_t m = TypicalSize(sizes.m, graph);
+  const int64_t n = TypicalSize(sizes.n, graph);
+  const int64_t k = TypicalSize(sizes.k, graph);
   return k >= kMinDepth && std::min(m, n) >= kMinSide &&
          static_cast<double>(TypicalSize(node->size(), graph)) * static_cast<double>(k) >=
              kMinMultiplyAdds;
@@ -84,10 +84,7 @@ std::pair<Value, Value> Halves(GraphBuilder& b, Value x, int axis) {
 // Whether to split the tensor under `operand`, which for a convolution is several times smaller.
 bool SplitsUnderView(Value operand, const Graph& graph) {
   if (!operand->Is<op::View>() || Source(operand)->rank() == 0) return false;
-  if (operand->inputs.size() == 2) {
-    const Tensor* fill = AsUniform(operand->inputs[1]);
-    if (fill == nullptr || fill->DoubleAt(0) != 0) return false;
-  }
+  if (operand->inputs.size() == 2 && !IsUniformZero(operand->inputs[1])) return false;
   return TypicalSize(Source(operand)->size(), graph) / 4 <= TypicalSize(operand->size(), graph);
 }
 

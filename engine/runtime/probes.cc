@@ -37,7 +37,8 @@ Planned PlanProduct(const Target& target, DType operands, DType result, int64_t 
   const Value b = builder.Input(operands, {size, size});
   const Value product = builder.Add(op::MatMul{}, {a, b}, result, {rows, size});
   ABSL_ASSIGN_OR_RETURN(const Graph graph, builder.Finish({product}));
-  return PlanProgram(graph, {target});
+  return PlanProgram(
+      graph, {.target = target, .tf32 = operands == DType::kF32 && target.MultipliesBf16AndTf32()});
 }
 
 // Its rows end inside a tile, and its sums are too large for fp16 to hold exactly.
@@ -98,7 +99,8 @@ absl::StatusOr<std::string> Judge(DeviceContext& context, MatrixUnit unit, DType
   if (fast->result != plain.result) {
     return absl::StrCat("its product of ", DTypeName(operands), " matrices is wrong");
   }
-  if (fast->time >= plain.time) {
+  // In this trial tf32 converts its operands as it goes, so its time says little.
+  if (operands != DType::kF32 && fast->time >= plain.time) {
     return absl::StrCat("it took ", absl::FormatDuration(fast->time),
                         " where plain arithmetic took ", absl::FormatDuration(plain.time));
   }
@@ -146,7 +148,8 @@ absl::StatusOr<double> BestSeconds(DeviceContext& context, TestBench& bench,
 
 absl::StatusOr<std::string> CheckMatrixUnit(DeviceContext& context, MatrixUnit unit) {
   std::vector<DType> types = {DType::kF16};
-  if (Target{.unit = unit}.MultipliesBf16AndTf32()) types.push_back(DType::kBF16);
+  if (Target{.unit = unit}.MultipliesBf16AndTf32())
+    types.insert(types.end(), {DType::kBF16, DType::kF32});
   for (const DType operands : types) {
     const std::string key = VerdictKey(context, unit, operands);
     std::optional<std::string> objection = context.disk.Get(kVerdictKind, key);

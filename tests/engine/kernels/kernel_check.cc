@@ -42,11 +42,11 @@ std::vector<MatrixUnit> KernelTest::Units() {
   return ClaimedMatrixUnits(device);
 }
 
-Tensor KernelTest::Random(DType dtype, const Dims& dims, double mean) {
+Tensor KernelTest::Random(DType dtype, const Dims& dims, double mean, double scale) {
   std::uniform_real_distribution<double> uniform(-1, 1);
   std::vector<double> values(ElementCount(dims));
   for (double& value : values) {
-    value = IsFloat(dtype) ? uniform(random_) + mean : static_cast<double>(random_() % 8);
+    value = IsFloat(dtype) ? uniform(random_) * scale + mean : static_cast<double>(random_() % 8);
   }
   return Tensor::FromDoubles(dtype, dims, values);
 }
@@ -63,7 +63,9 @@ Value KernelTest::Input(const Tensor& tensor) {
   return b_.Input(tensor.dtype, Shape(tensor.dims.begin(), tensor.dims.end()));
 }
 
-Value KernelTest::Weights(const Dims& dims) { return b_.Constant(Random(DType::kF32, dims, 0)); }
+Value KernelTest::Weights(const Dims& dims, double scale) {
+  return b_.Constant(Random(DType::kF32, dims, 0, scale));
+}
 
 void KernelTest::CheckGraph(const Graph& graph, const std::vector<std::string>& kernels,
                             RunOptions options, double tolerance) {

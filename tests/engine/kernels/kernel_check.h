@@ -25,7 +25,7 @@ class KernelTest : public testing::Test {
   // Random values: floats in [-1, 1) plus `mean`, integers in [0, 8).
   Value Input(Shape shape, DType dtype = DType::kF32, double mean = 0);
   Value Input(const Tensor& tensor);
-  Value Weights(const Dims& dims);
+  Value Weights(const Dims& dims, double scale = 1);
 
   // Expects these kernels, and the reference's outputs within a relative L2 error under every
   // proposed tiling. NaNs and infinities must match exactly.
@@ -43,7 +43,7 @@ class KernelTest : public testing::Test {
   GraphBuilder b_{&sizes_};
 
  private:
-  Tensor Random(DType dtype, const Dims& dims, double mean);
+  Tensor Random(DType dtype, const Dims& dims, double mean, double scale = 1);
   void CheckGraph(const Graph& graph, const std::vector<std::string>& kernels, RunOptions options,
                   double tolerance);
 

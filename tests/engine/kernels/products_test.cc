@@ -100,6 +100,31 @@ TEST_F(MatMulTest, RoundsOnlyTheOperandsToTf32) {
   for (int i = 0; i < 5; ++i) EXPECT_EQ(got[1].DoubleAt(5 - i), -static_cast<float>(values[i]));
 }
 
+TEST_F(MatMulTest, KeepsAnglesOutOfTf32) {
+  const Value angles = b_.MatMul(Input({Dynamic(40), 1}, DType::kF32, 4000), Weights({32, 1}), {});
+  Check({b_.Map(Fn::kCos, {angles})}, {"matmul"}, {.unit = Units().front(), .tf32 = true}, 1e-3);
+}
+
+TEST_F(MatMulTest, KeepsTinyWeightsWideAmongGatesAndSums) {
+  const auto tiny = [&](const Dims& dims) { return Weights(dims, 1e-7); };
+  const Value x = Input({Dynamic(4), 128}, DType::kF32, 1e4);
+  const Value gates = b_.MatMul(x, tiny({128, 128}), {});
+  const Value sum =
+      b_.Map(Fn::kAdd, {b_.MatMul(x, tiny({8, 128}), {}),
+                        b_.MatMul(Input({x->shape[0], 8}), Weights({8, 8}, 0.01), {})});
+  Check({b_.Map(Fn::kMul, {b_.Slice(gates, 1, 0, 64), b_.Slice(gates, 1, 64, 64)}), sum},
+        {"matmul", "matmul", "matmul"}, {.fp16 = true}, 2e-3);
+}
+
+TEST_F(MatMulTest, SumsBlocksOfItsResultsAtFullAccuracy) {
+  const Expr rows = Dynamic(4);
+  const Value y = b_.Map(Fn::kErf, {b_.MatMul(Input({rows, 32}), Weights({64, 32}, 0.01), {})});
+  const Value blocks = b_.Reduce(Fn::kAdd, b_.Reshape(y, {rows, 4, 16}), {{2}}, false);
+  const MatrixUnit unit = Units().front();
+  if (!Target{.unit = unit}.SumsRows()) GTEST_SKIP() << "products sum no rows here";
+  Check({b_.Reduce(Fn::kAdd, blocks, {{1}}, false)}, {"matmul", "rows"}, {.unit = unit});
+}
+
 class NormTest : public KernelTest {
  protected:
   void SetUp() override {
@@ -119,7 +144,9 @@ class NormTest : public KernelTest {
 
   Value Norm(Value x, bool centre) {
     if (centre) x = b_.Map(Fn::kSub, {x, Mean(x)});
-    const Value y = b_.Map(Fn::kDiv, {x, b_.Map(Fn::kSqrt, {Mean(b_.Map(Fn::kMul, {x, x}))})});
+    const Value variance =
+        b_.Map(Fn::kAdd, {Mean(b_.Map(Fn::kMul, {x, x})), b_.Scalar(DType::kF32, 1e-12)});
+    const Value y = b_.Map(Fn::kDiv, {x, b_.Map(Fn::kSqrt, {variance})});
     const Dims row = {x->shape.back().constant()};
     return b_.Map(Fn::kAdd, {b_.Map(Fn::kMul, {y, Weights(row)}), Weights(row)});
   }
@@ -135,6 +162,22 @@ TEST_F(NormTest, FoldsIntoTheProductAndTheResidualThatReadIt) {
 TEST_F(NormTest, FoldsWithoutCentring) {
   const Value y = Norm(Linear(Input({1, Dynamic(5), 16}), 32), false);
   Check({b_.Map(Fn::kAdd, {Linear(y, 32), y})}, {"matmul", "matmul"},
+        {.unit = Units().front(), .fp16 = true}, 2e-3);
+}
+
+TEST_F(NormTest, GivesAFlatRowItsBias) {
+  std::vector<double> rows(32);
+  for (int i = 0; i < 16; ++i) rows[i] = std::sin(i);
+  const Value x = b_.MatMul(Input(Tensor::FromDoubles(DType::kF32, {1, 2, 16}, rows)),
+                            Weights({64, 16}), {.m = 2});
+  Check({Linear(Norm(b_.Map(Fn::kAdd, {x, b_.Scalar(DType::kF32, 0.5)}), true), 32)},
+        {"matmul", "matmul"}, {.unit = Units().front(), .fp16 = true}, 2e-3);
+}
+
+TEST_F(NormTest, KeepsWeightsWideThatItsScaleMakesTiny) {
+  const Value y =
+      b_.Map(Fn::kMul, {Norm(Linear(Input({1, 4, 16}), 512), true), Weights({512}, 1e-4)});
+  Check({b_.MatMul(y, Weights({32, 512}, 2e-3), {.m = 2})}, {"elementwise", "matmul", "matmul"},
         {.unit = Units().front(), .fp16 = true}, 2e-3);
 }
 

@@ -309,7 +309,8 @@ void ForEachProgram(Program& program, absl::FunctionRef<void(Program&)> visit) {
 }
 
 const Atom* AsSymbol(const Expr& size) {
-  return size.terms().empty() ? nullptr : &size.terms().front().factors.front();
+  const std::span<const Term> terms = size.terms();
+  return terms.empty() ? nullptr : terms.front().factors.data();
 }
 
 }  // namespace inferd

@@ -55,8 +55,7 @@ absl::StatusOr<Candidate> MakeCandidate(DeviceContext& context, const Program& p
 }
 
 TestBench::TestBench(DeviceContext* context, std::unique_ptr<Stream> stream)
-    : context_(context),
-      cold_(&context->allocator, Memory::kDevice),
+    : cold_(&context->allocator, Memory::kDevice),
       inputs_(&context->allocator, Memory::kDevice),
       outputs_(&context->allocator, Memory::kDevice),
       stream_(std::move(stream)) {}

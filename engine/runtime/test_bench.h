@@ -44,7 +44,6 @@ class TestBench {
   BufferOffset NextColdPlace(int64_t bytes);
   absl::StatusOr<absl::Duration> TimeReplays();  // Of the stream's pending commands.
 
-  DeviceContext* const context_;
   std::shared_ptr<Buffer> noise_;  // Pinned.
   std::shared_ptr<Buffer> fixture_memory_;
   Arena cold_;  // Weights come from all over this, since in a model they are not in the cache.

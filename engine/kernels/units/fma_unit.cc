@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <ranges>
 #include <string>
 #include <vector>
 
@@ -52,8 +53,24 @@ class FmaUnit : public PortableUnit {
                                 : absl::StrFormat("%s + %s * %s", sum, a, b));
   }
 
+  // Rounding errors grow with the length of a running sum, so each tile gets its own if registers
+  // allow.
   void MultiplyTiles(const Memory& left, const Memory& right, bool transposed,
                      Fragment& sums) override {
+    constexpr size_t kMostSums = 32;
+    const Lanes totals = sums.AllValues();
+    if (type() != DType::kF32 || totals.size() > kMostSums) {
+      return AddProduct(left, right, transposed, sums);
+    }
+    Fragment part{.rows = sums.rows, .runs = sums.runs};
+    DeclareValues(part, type());
+    AddProduct(left, right, transposed, part);
+    for (const auto& [total, more] : std::views::zip(totals, part.AllValues())) {
+      code().Line("%s += %s;", total, more);
+    }
+  }
+
+  void AddProduct(const Memory& left, const Memory& right, bool transposed, Fragment& sums) {
     const auto multiply_chunks = [&](const Expr& k) {
       std::vector<Lanes> lefts;
       for (const Expr& row : sums.rows) lefts.push_back(Read(left, row, k));

@@ -8,10 +8,11 @@ const char* __asan_default_options() { return "allow_user_poisoning=0"; }
 
 const char* __ubsan_default_options() { return "print_stacktrace=1"; }
 
-// Mesa never frees the first, one for each kernel, nor the validation layer the second. The third
-// is meant, but the prebuilt absl::IgnoreLeak() does nothing.
+// Mesa's compiler never frees the first, PoCL's the second, nor the validation layer the third. The
+// last is meant, but the prebuilt absl::IgnoreLeak() does nothing.
 const char* __lsan_default_suppressions() {
   return "leak:createIntelJITEventListener\n"
+         "leak:pocl::ParallelRegion\n"
          "leak:libVkLayer_khronos_validation.so\n"
          "leak:inferd::Stream::~Stream\n";
 }

@@ -64,10 +64,9 @@ class MatMulGenerator {
     unit_->Loop([&](const Expr&) { unit_->Multiply(left, right, sums); });
     if (late) fetch_for_epilogue();
     unit_->Settle(sums);
-    code_.If(splits_ == 1 ? "" : JoinSplits(sums, tile), [&] {
-      unit_->Regroup(sums);
-      row_sums.StoreAll(results);
-    });
+    const std::string has_all_terms = splits_ == 1 ? "" : JoinSplits(sums, tile);
+    unit_->Regroup(sums);  // In a branch, PoCL miscompiles its stand-ins' barriers.
+    code_.If(has_all_terms, [&] { row_sums.StoreAll(results); });
     return emitter_.Finish("matmul");
   }
 

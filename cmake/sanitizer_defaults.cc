@@ -6,6 +6,7 @@ extern "C" {
 // Abseil's and protobuf's headers poison spare capacity, which their prebuilt halves then hand out.
 const char* __asan_default_options() { return "allow_user_poisoning=0"; }
 
+const char* __lsan_default_options() { return "print_suppressions=0"; }
 const char* __ubsan_default_options() { return "print_stacktrace=1"; }
 
 // Mesa's compiler never frees the first, PoCL's the second, nor the validation layer the third. The

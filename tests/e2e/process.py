@@ -12,6 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 INFERD = Path(os.environ.get("INFERD_BIN", ROOT / "build/release/bin")) / "inferd"
+UNDER_ASAN = INFERD.parents[1].name == "asan"  # Which holds on to freed memory.
 BACKEND = os.environ.get("INFERD_TEST_BACKEND", "vulkan")
 PATIENCE = 300  # Seconds. CPU drivers compile slowly.
 

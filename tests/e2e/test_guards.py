@@ -17,6 +17,7 @@ import tritonclient.grpc
 from tritonclient.utils import InferenceServerException
 
 from tests.e2e import models, wire
+from tests.e2e.process import UNDER_ASAN
 from tests.e2e.server import PATIENCE, ROOT, eventually, infer, tensors
 
 X = {"x": np.zeros((1, 4), np.float32)}
@@ -110,7 +111,8 @@ def test_what_would_expand_is_refused_under_a_cap_on_memory(repository, serve):
     models.write(repository, "square", square_model())
     server = serve("--memory-budget=64MiB")
     assert infer(server.grpc(), "square", {"x": np.ones(3, np.float32)})["y"].shape == (3, 3)
-    cap_memory(server, 500 * 10**6)
+    if not UNDER_ASAN:
+        cap_memory(server, 500 * 10**6)
     fields = wire.field(15, b"") * 2 * 10**7  # Over a gigabyte once parsed.
     service = "/inference.GRPCInferenceService/"
     hostile = [

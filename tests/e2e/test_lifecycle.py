@@ -13,6 +13,7 @@ import pytest
 from tritonclient.utils import InferenceServerException
 
 from tests.e2e import models
+from tests.e2e.process import UNDER_ASAN
 from tests.e2e.server import INFERD, PATIENCE, eventually, infer
 
 X = {"x": np.zeros((1, 4), np.float32)}
@@ -132,7 +133,7 @@ def test_500_loads_give_back_their_memory(repository, serve):
             client.load_model("bad")
         resident.append(server.resident_bytes())
     assert server.metric("inferd_device_memory_used_bytes") == idle
-    assert min(resident[-25:]) - min(resident[25:50]) < 8 << 20
+    assert UNDER_ASAN or min(resident[-25:]) - min(resident[25:50]) < 8 << 20
 
 
 def test_two_devices(repository, serve):

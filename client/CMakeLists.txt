@@ -11,6 +11,7 @@ inferd_library(inferd_client
   PRIVATE_DEPS inferd_message_proto nghttp2::nghttp2 OpenSSL::SSL Threads::Threads
                absl::flat_hash_map $<BUILD_LOCAL_INTERFACE:nlohmann_json::nlohmann_json>)
 target_include_directories(inferd_client SYSTEM PRIVATE ${Boost_INCLUDE_DIR})
+target_compile_features(inferd_client PUBLIC cxx_std_23)
 
 add_subdirectory(inferctl)
 include(package/install.cmake)

@@ -4,6 +4,7 @@ python -m tests.e2e.overload --backend vulkan
 """
 
 import argparse
+import os
 import statistics
 import sys
 import tempfile
@@ -86,7 +87,11 @@ def main():
         folder = Path(name)
         models.write(folder / "models", "heavy", heavy_model(args.positions))
         flags = folder / "models", f"--default-max-batch-size={BATCH}", f"--max-queue-size={QUEUE}"
+        # The clients get a core of their own: on a CPU driver they would take the device's time.
+        *cores, spare = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, cores or [spare])
         with ServerProcess(*flags, cache=folder / "cache", backend=args.backend) as server:
+            os.sched_setaffinity(0, [spare])
             server.await_ready()
             shares = [measure_round(server, args.seconds) for _ in range(args.rounds)]
     print(f"median share of the peak: {statistics.median(shares):.0%}")

@@ -10,11 +10,14 @@ import tempfile
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 from tests.e2e import models
 from tests.e2e.process import BACKEND, ServerProcess
 
 FACTOR = 10
+ROUNDS = 3
+USUAL_MODELS = 50
 MOST_GROWTH = 15  # Ten, and room for caches that the larger load outgrows.
 
 
@@ -56,10 +59,12 @@ def connections(start, count, over_http):
 
 def model_count(start, count):
     """CPU seconds and memory to load each model, list them all and report their metrics."""
-    files = {f"m{number}": models.table(number, 256) for number in range(count + 1)}
-    with start(files, "--model-control-mode=explicit", "--load-model=m0") as server:
+    files = {f"m{number}": models.table(number, 256) for number in range(USUAL_MODELS + count)}
+    # The first models are not counted: they fill the heap that the driver's start left free.
+    first = [f"--load-model={name}" for name in list(files)[:USUAL_MODELS]]
+    with start(files, "--model-control-mode=explicit", *first) as server:
         seconds, resident = server.cpu_seconds(), server.resident_bytes()
-        for name in list(files)[1:]:
+        for name in list(files)[USUAL_MODELS:]:
             assert server.fetch(f"/v2/repository/models/{name}/load", b"{}")[0] == 200
         assert server.fetch("/v2/repository/index", b"{}")[2].count(b"READY") == len(files)
         assert server.metric("inferd_model_loads_total") == len(files)
@@ -72,7 +77,7 @@ CASES = [
     ("elements of a tensor, HTTP", 3 * 224 * 224, partial(tensor_size, over_http=True)),
     ("connections, gRPC", 100, partial(connections, over_http=False)),
     ("connections, HTTP", 100, partial(connections, over_http=True)),
-    ("models", 50, model_count),
+    ("models", USUAL_MODELS, model_count),
 ]
 
 
@@ -84,9 +89,10 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         start = partial(serve, Path(folder), args.backend)
         for name, usual, measure in CASES:
-            (seconds, memory), (more_seconds, more_memory) = (
-                measure(start, size) for size in (usual, FACTOR * usual)
-            )
+            rounds = [
+                (*measure(start, usual), *measure(start, FACTOR * usual)) for _ in range(ROUNDS)
+            ]
+            seconds, memory, more_seconds, more_memory = map(median, zip(*rounds, strict=True))
             worst = max(worst, more_seconds / seconds, more_memory / memory)
             print(
                 f"{name}, {usual} to {FACTOR * usual}:",

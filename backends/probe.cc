@@ -99,8 +99,7 @@ Probe::~Probe() {
   if (pipe_ >= 0) close(pipe_);
   if (child_ <= 0) return;
   kill(child_, SIGKILL);
-  while (waitpid(child_, nullptr, 0) < 0 && errno == EINTR) {
-  }
+  TEMP_FAILURE_RETRY(waitpid(child_, nullptr, 0));
 }
 
 absl::StatusOr<std::vector<DeviceListing>> Probe::Result(absl::Time deadline) {

@@ -21,8 +21,8 @@ struct Results {
   Expr row_in_range;                  // Negative if it was clamped.
   Expr column_in_range;
   Expr row;  // Counted through the batch, and clamped.
-  std::vector<std::pair<Value, std::string>>
-      row_sums;  // Reduce nodes, with their values for this row.
+  // Reduce nodes, with their values for this row.
+  std::vector<std::pair<Value, std::string>> row_sums;
 };
 
 // The tiles and results of a MatMul node.

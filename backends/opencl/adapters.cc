@@ -151,6 +151,7 @@ const Found& GpusOrCpu() {
     for (const std::string& library : FindDrivers().cpu) {
       if (!found->HasUsable()) AddDevices(library, *found);
     }
+    for (int index = 0; PhysicalDevice& device : found->devices) device.index = index++;
     return found;
   }();
   return *kFound;
@@ -167,9 +168,7 @@ absl::StatusOr<std::vector<Adapter>> FindAdapters() {
   }
   std::vector<Adapter> adapters;
   for (const PhysicalDevice& device : found.devices) {
-    const int index = static_cast<int>(adapters.size());
-    adapters.push_back(
-        {device.info, device.usable, [&device, index] { return OpenDevice(device, index); }});
+    adapters.push_back({device.info, device.usable, [&device] { return OpenDevice(device); }});
   }
   return adapters;
 }
@@ -186,7 +185,7 @@ std::shared_ptr<void> OpenIdleContext(std::string_view uuid) {
     if (physical.info.uuid != uuid) continue;
     physical.info.extensions.clear();  // Nothing will run, so none need be tried.
     physical.compiles_apart = false;
-    absl::StatusOr<std::unique_ptr<Device>> device = OpenDevice(physical, 0);
+    absl::StatusOr<std::unique_ptr<Device>> device = OpenDevice(physical);
     // A driver may put off its work until the context is first used.
     if (device.ok() && (*device)->Allocate(1, Memory::kDevice).ok()) return *std::move(device);
   }

@@ -51,7 +51,8 @@ absl::StatusOr<Built> BuildFromBinary(const Context& context, std::string binary
   built.program.reset(Api(handle).clCreateProgramWithBinary(handle, 1, &context.physical.id, &size,
                                                             &data, nullptr, &code));
   ABSL_RETURN_IF_ERROR(Check(code, "load a binary"));
-  ABSL_RETURN_IF_ERROR(Build(context, built.program.get(), ""));
+  const auto load = [&] { return Build(context, built.program.get(), ""); };
+  ABSL_RETURN_IF_ERROR(context.physical.compiles_apart ? context.load_gate.Pass(load) : load());
   return built;
 }
 

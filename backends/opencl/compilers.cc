@@ -60,7 +60,7 @@ int MostWorkers(const DeviceInfo& device) {
        {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
     if (int64_t limit = 0; std::ifstream(file) >> limit) most = std::min(most, limit >> 31);
   }
-  return static_cast<int>(std::clamp<int64_t>(most, 1, 4));
+  return static_cast<int>(std::clamp<int64_t>(most, 1, 8));
 }
 
 }  // namespace

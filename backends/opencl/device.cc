@@ -151,15 +151,16 @@ absl::StatusOr<std::unique_ptr<OpenClBuffer>> OpenClBuffer::Create(Context& cont
   return buffer;
 }
 
-absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const PhysicalDevice& physical, int index) {
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const PhysicalDevice& physical) {
   auto device = std::make_unique<OpenClDevice>();
   ABSL_RETURN_IF_ERROR(device->context().Open(physical));
   const absl::Status hopper =
       physical.info.Has(Extension::kPtxHopper) ? TryHopper(*device) : absl::OkStatus();
   if (hopper.ok()) {
     // Only now, so that a start from a full cache needs no worker.
-    if (physical.compiles_apart)
-      device->context().compilers = Compilers::Create(physical.info, index);
+    if (physical.compiles_apart) {
+      device->context().compilers = Compilers::Create(physical.info, physical.index);
+    }
     return device;
   }
 
@@ -168,7 +169,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const PhysicalDevice& physica
   device.reset();  // A fault spoils the whole context.
   PhysicalDevice reduced = physical;
   std::erase(reduced.info.extensions, Extension::kPtxHopper);
-  return OpenDevice(reduced, index);
+  return OpenDevice(reduced);
 }
 
 }  // namespace inferd::opencl

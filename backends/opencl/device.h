@@ -13,17 +13,19 @@
 #include "backends/device.h"
 #include "backends/opencl/api.h"
 #include "backends/opencl/compilers.h"
+#include "backends/opencl/load_gate.h"
 
 namespace inferd::opencl {
 
 struct PhysicalDevice {
   cl_platform_id platform = nullptr;
   cl_device_id id = nullptr;
+  int index = 0;  // In FindAdapters().
   DeviceInfo info;
   absl::Status usable;
   int sm = 0;  // NVIDIA's compute capability, such as 90. 0 where PTX cannot be used.
   bool restores_from_source = false;
-  bool compiles_apart = false;  // See compilers.h.
+  bool compiles_apart = false;  // See compilers.h and load_gate.h.
 };
 
 // What the objects of one open device share.
@@ -36,6 +38,7 @@ struct Context {
   Owned<cl_command_queue> setup_queue;  // For making buffers ready.
   std::atomic<int64_t> device_bytes = 0;
   std::unique_ptr<Compilers> compilers;  // Null if this process compiles.
+  mutable LoadGate load_gate;
 };
 
 class OpenClBuffer final : public Buffer {
@@ -58,9 +61,8 @@ class OpenClBuffer final : public Buffer {
   std::byte* mapped_ = nullptr;
 };
 
-// The device keeps Extension::kPtxHopper only if a trial kernel shows that it works. `index` is its
-// place in FindAdapters().
-absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const PhysicalDevice& physical, int index);
+// The device keeps Extension::kPtxHopper only if a trial kernel shows that it works.
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const PhysicalDevice& physical);
 
 }  // namespace inferd::opencl
 

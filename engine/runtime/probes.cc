@@ -18,6 +18,7 @@
 #include "engine/runtime/compile.h"
 #include "engine/runtime/executor.h"
 #include "engine/runtime/kernel_cache.h"
+#include "engine/runtime/parallel.h"
 #include "engine/runtime/program.h"
 #include "engine/runtime/symbols.h"
 #include "engine/runtime/test_bench.h"
@@ -41,12 +42,6 @@ Planned PlanProduct(const Target& target, DType operands, DType result, int64_t 
       graph, {.target = target, .tf32 = operands == DType::kF32 && target.MultipliesBf16AndTf32()});
 }
 
-// Its rows end inside a tile, and its sums are too large for fp16 to hold exactly.
-Planned PlanCheck(const DeviceContext& context, MatrixUnit unit, DType operands) {
-  const int64_t size = context.device->info().is_cpu ? 128 : 1024;
-  return PlanProduct({context.device->info(), unit}, operands, DType::kF32, 2 * size - 7, size);
-}
-
 Planned PlanStreaming(const Target& target, int64_t elements) {
   Sizes sizes;
   GraphBuilder builder(&sizes);
@@ -55,67 +50,94 @@ Planned PlanStreaming(const Target& target, int64_t elements) {
   return PlanProgram(graph, {target});
 }
 
+// One product on one unit. All multiply the same small integers, which every type holds exactly and
+// for which every order of summing gives the same bits.
 struct Trial {
+  DType operands;
+  std::shared_ptr<Program> program;
+  absl::Status compiled;
   std::vector<std::byte> result;
   absl::Duration time = absl::InfiniteDuration();
 };
 
-// Multiplies small integers, for which every order of summing gives the same bits.
-absl::StatusOr<Trial> RunCheck(DeviceContext& context, MatrixUnit unit, DType operands) {
-  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Program> program, PlanCheck(context, unit, operands));
-  WeightStore weights;
-  ABSL_RETURN_IF_ERROR(CompileProgram(
-      context, weights, {.samples = {ExampleSample(*program)}, .tiling = 0}, *program));
+// Its rows end inside a tile, and its sums are too large for fp16 to hold exactly.
+absl::StatusOr<Trial> PlanTrial(const Target& target, DType operands) {
+  const int64_t size = target.device.is_cpu ? 128 : 1024;
+  ABSL_ASSIGN_OR_RETURN(std::shared_ptr<Program> program,
+                        PlanProduct(target, operands, DType::kF32, 2 * size - 7, size));
+  return Trial{operands, std::move(program)};
+}
+
+// Plain arithmetic first, then the unit on each type that it takes.
+absl::StatusOr<std::vector<Trial>> PlanTrials(const Target& target) {
+  std::vector<Trial> trials;
+  ABSL_ASSIGN_OR_RETURN(trials.emplace_back(), PlanTrial({target.device}, DType::kF16));
+  for (const DType operands : {DType::kF16, DType::kBF16, DType::kF32}) {
+    if (operands != DType::kF16 && !target.MultipliesBf16AndTf32()) continue;
+    ABSL_ASSIGN_OR_RETURN(trials.emplace_back(), PlanTrial(target, operands));
+  }
+  return trials;
+}
+
+absl::Status Run(DeviceContext& context, Trial& trial) {
+  ABSL_RETURN_IF_ERROR(trial.compiled);
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Executor> executor, Executor::Create(&context));
-  const std::vector<Dims> dims = InputDims(program->graph, {});
-  ABSL_ASSIGN_OR_RETURN(const auto places, executor->Stage(program, dims));
+  const std::vector<Dims> dims = InputDims(trial.program->graph, {});
+  ABSL_ASSIGN_OR_RETURN(const auto places, executor->Stage(trial.program, dims));
   std::minstd_rand random;  // NOLINT(cert-msc51-cpp)
   for (size_t i = 0; i < dims.size(); ++i) {
     std::vector<int64_t> values(ElementCount(dims[i]));
     for (int64_t& value : values) value = static_cast<int64_t>(random() % 32) - 8;
-    std::ranges::copy(Tensor::FromInts(operands, dims[i], values).bytes, places[i].begin());
+    std::ranges::copy(Tensor::FromInts(trial.operands, dims[i], values).bytes, places[i].begin());
   }
 
-  Trial trial;
   constexpr int kRuns = 5;
   for (int run = 0; run < kRuns; ++run) {
     std::vector<TimedLaunch> launches;
-    ABSL_ASSIGN_OR_RETURN(const RunResult result, executor->Run(program, {.launches = &launches}));
+    ABSL_ASSIGN_OR_RETURN(const RunResult result,
+                          executor->Run(trial.program, {.launches = &launches}));
     trial.result.assign(result.outputs[0].bytes.begin(), result.outputs[0].bytes.end());
     absl::Duration time;
     for (const TimedLaunch& launch : launches) time += launch.time;
     trial.time = std::min(trial.time, time);
   }
-  return trial;
+  return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> Judge(DeviceContext& context, MatrixUnit unit, DType operands) {
-  ABSL_ASSIGN_OR_RETURN(const Trial plain, RunCheck(context, MatrixUnit::kFma, operands));
-  const absl::StatusOr<Trial> fast = RunCheck(context, unit, operands);
-  if (IsDeviceFailure(fast.status()) || absl::IsResourceExhausted(fast.status())) {
-    return fast.status();
-  }
-  if (!fast.ok()) return absl::StrCat("its kernel failed: ", fast.status().message());
-  if (fast->result != plain.result) {
-    return absl::StrCat("its product of ", DTypeName(operands), " matrices is wrong");
-  }
-  // In this trial tf32 converts its operands as it goes, so its time says little.
-  if (operands != DType::kF32 && fast->time >= plain.time) {
-    return absl::StrCat("it took ", absl::FormatDuration(fast->time),
-                        " where plain arithmetic took ", absl::FormatDuration(plain.time));
+absl::StatusOr<std::string> Judge(DeviceContext& context, std::span<Trial> trials) {
+  ParallelFor(trials.size(), [&](size_t i) {
+    Program& program = *trials[i].program;
+    WeightStore weights;
+    trials[i].compiled = CompileProgram(
+        context, weights, {.samples = {ExampleSample(program)}, .tiling = 0}, program);
+  });
+  Trial& plain = trials.front();
+  ABSL_RETURN_IF_ERROR(Run(context, plain));
+  for (Trial& fast : trials.subspan(1)) {
+    const absl::Status status = Run(context, fast);
+    if (IsDeviceFailure(status) || absl::IsResourceExhausted(status)) return status;
+    if (!status.ok()) return absl::StrCat("its kernel failed: ", status.message());
+    if (fast.result != plain.result) {
+      return absl::StrCat("its product of ", DTypeName(fast.operands), " matrices is wrong");
+    }
+    // In this trial tf32 converts its operands as it goes, so its time says little.
+    if (fast.operands != DType::kF32 && fast.time >= plain.time) {
+      return absl::StrCat("it took ", absl::FormatDuration(fast.time),
+                          " where plain arithmetic took ", absl::FormatDuration(plain.time));
+    }
   }
   return "";
 }
 
-// A verdict is on a kernel, so it is keyed by that kernel's text.
-std::string VerdictKey(const DeviceContext& context, MatrixUnit unit, DType operands) {
-  const Planned program = PlanCheck(context, unit, operands);
-  if (!program.ok()) return program.status().ToString();
-  const Target& target = (*program)->options.target;
-  std::string key(MatrixUnitName(unit));
-  for (const Task& task : (*program)->tasks) {
-    const auto launch = Generate(*task.step, ProposeTilings(*task.step, target, {})[0], target);
-    key += launch.ok() ? DigestOf(launch->source) : launch.status().ToString();
+// A verdict is on some kernels, so it is keyed by their text.
+std::string VerdictKey(std::span<const Trial> trials) {
+  std::string key;
+  for (const Trial& trial : trials) {
+    const Target& target = trial.program->options.target;
+    for (const Task& task : trial.program->tasks) {
+      const auto launch = Generate(*task.step, ProposeTilings(*task.step, target, {})[0], target);
+      key += launch.ok() ? DigestOf(launch->source) : launch.status().ToString();
+    }
   }
   return key;
 }
@@ -147,19 +169,12 @@ absl::StatusOr<double> BestSeconds(DeviceContext& context, TestBench& bench,
 }  // namespace
 
 absl::StatusOr<std::string> CheckMatrixUnit(DeviceContext& context, MatrixUnit unit) {
-  std::vector<DType> types = {DType::kF16};
-  if (Target{.unit = unit}.MultipliesBf16AndTf32())
-    types.insert(types.end(), {DType::kBF16, DType::kF32});
-  for (const DType operands : types) {
-    const std::string key = VerdictKey(context, unit, operands);
-    std::optional<std::string> objection = context.disk.Get(kVerdictKind, key);
-    if (!objection) {
-      ABSL_ASSIGN_OR_RETURN(objection, Judge(context, unit, operands));
-      context.Remember(kVerdictKind, key, *objection);
-    }
-    if (!objection->empty()) return *objection;
-  }
-  return "";
+  ABSL_ASSIGN_OR_RETURN(std::vector<Trial> trials, PlanTrials({context.device->info(), unit}));
+  const std::string key = VerdictKey(std::span(trials).subspan(1));
+  if (std::optional<std::string> known = context.disk.Get(kVerdictKind, key)) return *known;
+  ABSL_ASSIGN_OR_RETURN(std::string objection, Judge(context, trials));
+  context.Remember(kVerdictKind, key, objection);
+  return objection;
 }
 
 absl::StatusOr<Ceilings> MeasureCeilings(DeviceContext& context, MatrixUnit unit) {

@@ -85,8 +85,9 @@ absl::Status Stream::Wait() {
 
 absl::StatusOr<Uploader> Uploader::Create(Allocator* allocator, Stream* stream,
                                           int64_t expected_bytes) {
-  // Large enough that a flush costs little beside the copying, and quick to pin.
-  constexpr int64_t kMostBytes = 8 << 20;
+  // Large enough that a flush costs little beside the copying. Pinning more would hold up other
+  // models, since a driver may launch nothing meanwhile.
+  constexpr int64_t kMostBytes = 1 << 20;
   ABSL_ASSIGN_OR_RETURN(std::shared_ptr<Buffer> staging,
                         allocator->Allocate(std::min(expected_bytes, kMostBytes), Memory::kPinned));
   return Uploader(stream, std::move(staging));

@@ -18,6 +18,7 @@
 #include "backends/opencl/build.h"
 #include "backends/opencl/compilers.h"
 #include "backends/opencl/device.h"
+#include "backends/opencl/load_gate.h"
 #include "backends/worker_processes.h"
 #include "tests/support/status.h"
 
@@ -68,6 +69,22 @@ TEST(CompilersTest, GiveBinariesThatThisProcessLoads) {
   EXPECT_EQ(compilers->Compile("not OpenCL", false), std::nullopt);
   const auto binary = compilers->Compile("kernel void f(global int* x) { *x = 1; }", false);
   EXPECT_OK(opencl::BuildFromBinary(context, binary.value()));
+}
+
+TEST(LoadGateTest, LetsLoadsThroughOneAtATimeWithGapsAfterALaunch) {
+  opencl::LoadGate gate;
+  std::vector<absl::Time> times;  // The gate is its only lock.
+  const auto load = [&] {
+    gate.NoteLaunch();
+    return times.emplace_back(absl::Now());
+  };
+  std::vector<std::future<absl::Time>> loads(8);
+  for (auto& each : loads) each = std::async(std::launch::async, [&] { return gate.Pass(load); });
+  loads.clear();
+  ASSERT_EQ(times.size(), 8);
+  for (size_t i = 1; i < times.size(); ++i) {
+    EXPECT_GE(times[i] - times[i - 1], absl::Milliseconds(1));
+  }
 }
 
 }  // namespace

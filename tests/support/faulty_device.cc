@@ -108,7 +108,10 @@ absl::Status FaultyDevice::Health() const {
 }
 
 absl::Status FaultyDevice::AdmitCompile(const KernelSource& source) {
-  if (++compiles_ == failing_compile_) return absl::InternalError("cannot compile (injected)");
+  if (++compiles_ == failing_compile_ ||
+      (!failing_text_.empty() && Mentions(source, failing_text_))) {
+    return absl::InternalError("cannot compile (injected)");
+  }
   ABSL_RETURN_IF_ERROR(Health());
   return CheckSource(info_, source);
 }

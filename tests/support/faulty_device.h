@@ -28,6 +28,7 @@ class FaultyDevice final : public Device {
   // Makes the nth call from now fail, once; 1 is the next. Restore() counts as a compile.
   void FailAllocation(int n) { failing_allocation_ = allocations_ + n; }
   void FailCompile(int n) { failing_compile_ = compiles_ + n; }
+  void FailCompilesWith(std::string_view text) { failing_text_ = text; }  // Before use.
 
   // From now on, everything that can fail is Unavailable. Ends a hang.
   void Lose();
@@ -58,6 +59,7 @@ class FaultyDevice final : public Device {
 
   const std::unique_ptr<Device> device_;
   DeviceInfo info_;
+  std::string failing_text_;
   std::atomic<int> allocations_ = 0;
   std::atomic<int> compiles_ = 0;
   std::atomic<int> restores_ = 0;

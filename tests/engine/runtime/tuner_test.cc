@@ -92,10 +92,9 @@ TEST_F(TunerTest, ACandidateThatDoesNotCompileIsSkipped) {
 using MatrixUnitTest = ModelFixture;
 
 TEST_F(MatrixUnitTest, AUnitThatDoesNotCompileIsRejectedWithItsReasonAndOnlyOnce) {
-  const MatrixUnit unit = device_->info().backend == Backend::kVulkan
-                              ? MatrixUnit::kCooperativeMatrix
-                              : MatrixUnit::kMmaSync;
-  device_->FailCompile(2);  // The first is the kernel that it is compared with.
+  const bool vulkan = device_->info().backend == Backend::kVulkan;
+  const MatrixUnit unit = vulkan ? MatrixUnit::kCooperativeMatrix : MatrixUnit::kMmaSync;
+  device_->FailCompilesWith(vulkan ? "coopMatMulAdd" : "ldmatrix");
   ASSERT_OK_AND_ASSIGN(const std::string reason, CheckMatrixUnit(accelerator_->context(), unit));
   EXPECT_THAT(reason, testing::HasSubstr("its kernel failed"));
   Restart();

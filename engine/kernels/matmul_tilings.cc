@@ -130,6 +130,7 @@ class MatMulPlanner {
   double Tiles(const Tiling& t) const {
     return static_cast<double>(batch_) * Ceil(m_, t.rows) * Ceil(n_, t.columns);
   }
+  int SharedBytes(const Tiling& t) const { return SharedBytesForTiles(Options(t), device_); }
   int StageBytes(const Tiling& t) const {
     return TileBytes(Options(t), t.rows, t.depth) + TileBytes(Options(t), t.columns, t.depth);
   }
@@ -137,9 +138,11 @@ class MatMulPlanner {
   std::vector<int> Depths() const {
     std::vector<int> depths = {16, 32, 64, 128};
     if (kind_ == MatrixUnit::kFma) depths = {8, 16, 32, 64};
-    if (IsPtx() && converts_ && chained_) depths.push_back(256);
+    if (IsPtx() && converts_ && chained_) depths.insert(depths.end(), {256, 512});
     if (IsPtx() && ElementBytes() == 4) std::erase(depths, depths.back());
     if (device_.is_cpu) depths = {IsPtx() ? 32 : 16};
+    if (device_.is_cpu && kind_ == MatrixUnit::kWgmma && converts_ && chained_)
+      depths.push_back(256);
     return depths;
   }
 
@@ -154,7 +157,7 @@ class MatMulPlanner {
   }
 
   void Add(const Tiling& tiling, int shared_bytes) {
-    if (shared_bytes > SharedBytesForTiles(Options(tiling), device_)) return;
+    if (shared_bytes > SharedBytes(tiling)) return;
     costed_.emplace_back(Cycles(tiling, shared_bytes), tiling);
   }
 
@@ -173,7 +176,7 @@ class MatMulPlanner {
     const int bytes = tiling.stages * StageBytes(tiling);
     if (!chained_ || !step_.anchor->inputs[1]->is_constant) return Add(tiling, bytes);
     const int weights = TileBytes(Options(tiling), tiling.columns, tiling.depth);
-    const int room = std::max(SharedBytesForTiles(Options(tiling), device_) - bytes, 0);
+    const int room = std::max(SharedBytes(tiling) - bytes, 0);
     const int more = std::clamp(steps - tiling.stages, 0, device_.is_cpu ? 1 : room / weights);
     tiling.early_stages = tiling.stages + more;
     Add(tiling, bytes + more * weights);
@@ -185,6 +188,10 @@ class MatMulPlanner {
       const bool has_room = device_.is_cpu || Tiles(tiling) * splits <= 2 * device_.compute_units;
       if (splits > 1 && (!may_split_ || !has_room || steps < 2)) continue;
       tiling.splits = splits;
+      if (product_.k.AsConstant() && steps == 1 && 2 * StageBytes(tiling) > SharedBytes(tiling)) {
+        tiling.stages = 1;
+        AddWithEarlyWeights(tiling, 1);
+      }
       for (const int stages : {2, 3, 4, 5, 6, 8}) {
         tiling.stages = stages;
         if (device_.is_cpu && stages != (splits == 1 ? 2 : 4)) continue;
@@ -222,8 +229,10 @@ class MatMulPlanner {
 
     const bool overlaps = kind_ == MatrixUnit::kWgmma && OverlapsSteps(t);
     constexpr double kConversion = 100;  // For a thread to load one chunk and round it.
-    const double converting =
-        converts_ ? kConversion * t.rows * t.depth / kOperandVector / t.threads : 0;
+    const int64_t rows = chained_ ? std::min<int64_t>(t.rows, m_) : t.rows;
+    const double chunks = Ceil(rows * t.depth / kOperandVector, t.threads);
+    const double trips = chained_ ? std::ceil(chunks / kChunksPerBand) : 1;
+    const double converting = converts_ ? kConversion * chunks + (trips - 1) * kLatency / 2 : 0;
     const double issuing =
         converting + kBarrier + (overlaps ? 0 : kDrain) + kCopy * bytes / kVectorBytes / t.threads;
     const double waiting = !IsPtx() || converts_ ? kLatency / 2

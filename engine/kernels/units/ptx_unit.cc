@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -164,6 +165,21 @@ std::string PtxUnit::ChunkAt(int tile, const Expr& line, const Expr& lane_line,
 }
 
 void PtxUnit::Copy(const Staged& tile, const Expr& step, const Expr& turn) {
+  const std::span<const TileChunks::Chunk> chunks = tile.chunks.chunks();
+  if (!options_.tiling.chained || options_.whole_rows || tile.chunks.tile().role != Tile::kLeft ||
+      chunks.size() <= kChunksPerBand) {
+    return CopyChunks(tile, chunks, step, turn);
+  }
+  // No sum in a row past the operand's end is used, so a band of such rows may hold anything.
+  for (const auto band : std::views::chunk(chunks, kChunksPerBand)) {
+    Expr in_range = band.front().line_in_range;
+    for (const TileChunks::Chunk& chunk : band) in_range = Max(in_range, chunk.line_in_range);
+    code().If(code().Test({{in_range}}), [&] { CopyChunks(tile, band, step, turn); });
+  }
+}
+
+void PtxUnit::CopyChunks(const Staged& tile, std::span<const TileChunks::Chunk> chunks,
+                         const Expr& step, const Expr& turn) {
   // Operands that need arithmetic pass through registers: all loads first, to overlap them.
   std::vector<std::pair<const TileChunks::Chunk*, Words>> computed;
   const auto where_exists = [&](const TileChunks::Chunk& chunk, const auto& write) {
@@ -171,7 +187,7 @@ void PtxUnit::Copy(const Staged& tile, const Expr& step, const Expr& turn) {
               [&] { write(Address(tile, turn, 0, chunk.slot, chunk.position)); });
   };
   const bool reread = IsWindowed(tile.chunks.tile());
-  for (const TileChunks::Chunk& chunk : tile.chunks.chunks()) {
+  for (const TileChunks::Chunk& chunk : chunks) {
     const Elements elements = tile.chunks.At(chunk, step);
     const std::vector<Located> places = emitter_.Locate(elements, options_.operand_type);
     const auto is_whole = [](const Located& at) {

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -80,6 +81,8 @@ class PtxUnit : public Unit {
   std::string Address(const Staged& tile, const Expr& turn, const Expr& line, const Expr& lane_line,
                       const Expr& position);
   void Copy(const Staged& tile, const Expr& step, const Expr& turn);
+  void CopyChunks(const Staged& tile, std::span<const TileChunks::Chunk> chunks, const Expr& step,
+                  const Expr& turn);
   void CopyIfAny(Timing timing, const Expr& turn, const Expr& wanted = 0);
 
   Emitter& emitter_;

@@ -106,6 +106,11 @@ MatrixUnit UnitFor(const Target& target, const Step& step);
 
 inline constexpr int kHopperSharedBytes = 227 * 1024;  // What one workgroup of wgmma may have.
 
+// In a chain, a thread fetches this many 16-byte chunks of a product's left tile at a time, and
+// none where they all lie past the last row. So a few long rows, as a recurrence has, take one
+// trip.
+inline constexpr int kChunksPerBand = 8;
+
 // Whether wgmma keeps one step's products running into the next, which costs a stage. With few
 // stages it is better to copy further ahead, and let another workgroup fill the gap.
 inline bool OverlapsSteps(const Tiling& tiling) {

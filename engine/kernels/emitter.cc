@@ -80,6 +80,13 @@ std::optional<std::vector<Expr>> ForAllLanes(std::span<const Expr> conditions, i
   return shared;
 }
 
+// Tells apart elements that have no conditions.
+std::string KeyOf(const Elements& elements) {
+  std::string key = absl::StrCat(elements.node->id, "x", elements.width);
+  for (const Expr& coord : elements.coords) absl::StrAppend(&key, ",", coord.hash());
+  return key;
+}
+
 Elements OneLane(const Elements& elements, int lane) {
   return {elements.node, AtLane(elements.coords, lane), 1, AtLane(elements.conditions, lane)};
 }
@@ -105,7 +112,7 @@ Emitter::Emitter(const Step& step, const DeviceInfo& device, const Tiling& tilin
 }
 
 void Emitter::AwaitEarlierSteps() {
-  if (code_.source().chained && !std::exchange(awaited_, true)) code_.Line("AWAIT_EARLIER();");
+  if (code_.source().chained && !std::exchange(awaited_, true)) code_.Wait("AWAIT_EARLIER();");
 }
 
 bool Emitter::UsePtx() {
@@ -117,12 +124,13 @@ bool Emitter::UsePtx() {
 int Emitter::Preload(const Elements& elements, Value bound, bool constants) {
   if (!UsePtx()) return 0;
   const size_t before = preloaded_.size();
-  absl::flat_hash_set<Value> seen = {bound};
+  absl::flat_hash_set<std::string> seen;
   for (std::vector<Elements> pending = {elements}; !pending.empty();) {
     const Elements source = SeeThroughViews(pending.back());
     pending.pop_back();
     if (source.node->is_constant && !constants) continue;
-    if (!source.conditions.empty() || !seen.insert(source.node).second) continue;
+    if (source.node == bound || !source.conditions.empty()) continue;
+    if (!seen.insert(KeyOf(source)).second) continue;
     if (const std::optional<Address> address = InputAddress(source)) {
       for (std::string& word : memory_.Preload(*address)) preloaded_.insert(std::move(word));
     } else if (source.node->Is<op::Map>()) {
@@ -174,9 +182,7 @@ Lanes Emitter::Compute(const Elements& elements) {
   if (const auto bound = bound_.find(elements.node); bound != bound_.end()) {
     return bound->second.size() == 1 ? Lanes(elements.width, bound->second[0]) : bound->second;
   }
-  std::string key = absl::StrCat(elements.node->id, "x", elements.width);
-  for (const Expr& coord : elements.coords) absl::StrAppend(&key, ",", coord.hash());
-  return code_.Memoize(key, [&] { return ComputeNode(elements); });
+  return code_.Memoize(KeyOf(elements), [&] { return ComputeNode(elements); });
 }
 
 Lanes Emitter::Load(const Address& address, Value node, const std::string& test) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <optional>
+#include <ranges>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -139,25 +140,40 @@ KernelWriter::Placed KernelWriter::Place(const Expr& e) {
     addends.push_back({absl::StrJoin(factors, " * "), depth});
   }
 
-  // One partial sum for each depth. The constant comes last, where it can become an immediate.
+  // The addends of each depth are summed by themselves, since neighbouring addresses tend to differ
+  // in one depth only. The constant comes last, where it can become an immediate.
   std::ranges::stable_sort(addends, {}, &Placed::depth);
+  const auto same_depth = [](const Placed& a, const Placed& b) { return a.depth == b.depth; };
   Placed sum;
-  for (size_t i = 0; i < addends.size(); ++i) {
-    absl::StrAppend(&sum.text, i == 0 ? "" : " + ", addends[i].text);
-    if (i + 1 == addends.size() || addends[i + 1].depth != addends[i].depth) {
-      sum = LetAt(addends[i].depth, "int", sum.text);
-    }
+  for (const auto some : std::views::chunk_by(addends, same_depth)) {
+    const auto texts = std::views::transform(some, &Placed::text);
+    const Placed part =
+        LetAt(some.front().depth, "int", absl::StrJoin(texts.begin(), texts.end(), " + "));
+    sum = sum.text.empty() ? part : LetAt(part.depth, "int", sum.text + " + " + part.text);
   }
   if (e.constant() == 0) return sum;
   return {absl::StrCat("(", sum.text, " + ", IntLiteral(e.constant()), ")"), sum.depth};
 }
 
 std::string KernelWriter::Test(std::span<const Expr> conditions) {
+  std::vector<Expr> open(conditions.begin(), conditions.end());
+  std::erase_if(open, [](const Expr& condition) { return IsNonNegative(condition); });
   std::vector<std::string> tests;
-  for (const Expr& condition : conditions) {
-    if (IsNonNegative(condition)) continue;
-    tests.push_back(absl::StrCat(Int(condition - condition.constant()),
-                                 " >= ", IntLiteral(-condition.constant())));
+  for (size_t i = 0; i < open.size(); ++i) {
+    const Expr condition = open[i];
+    // Two bounds on one value, as a window has on each axis, are one unsigned comparison.
+    const auto opposite = std::find_if(open.begin() + i + 1, open.end(), [&](const Expr& other) {
+      return condition.HasVariables() && !(condition + other).HasVariables();
+    });
+    if (opposite == open.end()) {
+      tests.push_back(absl::StrCat(Int(condition - condition.constant()),
+                                   " >= ", IntLiteral(-condition.constant())));
+      continue;
+    }
+    const std::string value = Int(condition);
+    tests.push_back(absl::StrFormat("CAST(uint, %s) < CAST(uint, %s)", value,
+                                    Int(Max(condition + *opposite + 1, 0))));
+    open.erase(opposite);
   }
   return absl::StrJoin(tests, " && ");
 }
@@ -256,8 +272,13 @@ Lanes KernelWriter::Memoize(const std::string& key, absl::FunctionRef<Lanes()> c
   return lanes;
 }
 
+void KernelWriter::Wait(std::string_view statement) {
+  scopes_.emplace_back();
+  Line("%s", statement);
+}
+
 std::vector<Expr> KernelWriter::Finish() {
-  source_.body = std::move(scopes_.front().text);
+  for (const Scope& scope : scopes_) source_.body += scope.text;
   source_.num_scalars = static_cast<int>(scalars_.size());
   return std::move(scalars_);
 }

@@ -79,6 +79,10 @@ class KernelWriter {
     For(0, count, 1, count, body, pragma);
   }
 
+  // A statement, outside any block, at which the workgroup may be held up. Later index arithmetic
+  // that can be done before it is.
+  void Wait(std::string_view statement);
+
   // What `compute` gave for this key in an enclosing block, or else gives now.
   Lanes Memoize(const std::string& key, absl::FunctionRef<Lanes()> compute);
 

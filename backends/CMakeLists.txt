@@ -13,6 +13,7 @@ inferd_library(inferd_backends
     common.cc discovery.cc driver_search.cc probe.cc quirks.cc worker_processes.cc
     opencl/adapters.cc opencl/api.cc opencl/build.cc opencl/chain.cc opencl/compilers.cc
     opencl/device.cc opencl/drivers.cc opencl/opencl_c.cc opencl/program.cc opencl/queue.cc
+    opencl/traffic.cc
     vulkan/adapters.cc vulkan/api.cc vulkan/device.cc vulkan/glsl.cc vulkan/instance.cc
     vulkan/memory.cc vulkan/physical_device.cc vulkan/pipeline.cc vulkan/queue.cc vulkan/spirv.cc
     vulkan/vma.cc

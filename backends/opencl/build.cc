@@ -51,8 +51,10 @@ absl::StatusOr<Built> BuildFromBinary(const Context& context, std::string binary
   built.program.reset(Api(handle).clCreateProgramWithBinary(handle, 1, &context.physical.id, &size,
                                                             &data, nullptr, &code));
   ABSL_RETURN_IF_ERROR(Check(code, "load a binary"));
-  const auto load = [&] { return Build(context, built.program.get(), ""); };
-  ABSL_RETURN_IF_ERROR(context.physical.compiles_apart ? context.load_gate.Pass(load) : load());
+  absl::Status status;
+  const auto load = [&] { status = Build(context, built.program.get(), ""); };
+  context.physical.compiles_apart ? context.traffic.AdmitLoad(load) : load();
+  ABSL_RETURN_IF_ERROR(status);
   return built;
 }
 

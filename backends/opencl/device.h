@@ -13,7 +13,7 @@
 #include "backends/device.h"
 #include "backends/opencl/api.h"
 #include "backends/opencl/compilers.h"
-#include "backends/opencl/load_gate.h"
+#include "backends/opencl/traffic.h"
 
 namespace inferd::opencl {
 
@@ -25,7 +25,7 @@ struct PhysicalDevice {
   absl::Status usable;
   int sm = 0;  // NVIDIA's compute capability, such as 90. 0 where PTX cannot be used.
   bool restores_from_source = false;
-  bool compiles_apart = false;  // See compilers.h and load_gate.h.
+  bool compiles_apart = false;  // See compilers.h and traffic.h.
 };
 
 // What the objects of one open device share.
@@ -38,7 +38,7 @@ struct Context {
   Owned<cl_command_queue> setup_queue;  // For making buffers ready.
   std::atomic<int64_t> device_bytes = 0;
   std::unique_ptr<Compilers> compilers;  // Null if this process compiles.
-  mutable LoadGate load_gate;
+  mutable Traffic traffic;
 };
 
 class OpenClBuffer final : public Buffer {

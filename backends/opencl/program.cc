@@ -26,7 +26,10 @@ absl::StatusOr<std::unique_ptr<Program>> Program::Compile(const Context& context
   std::unique_ptr<Program> program(new Program(context, source));
   const bool for_hopper = source.extension == Extension::kPtxHopper;
   std::optional<std::string> binary;
-  if (context.compilers != nullptr) binary = context.compilers->Compile(program->text_, for_hopper);
+  if (context.compilers != nullptr) {
+    context.traffic.AdmitCompile(
+        [&] { binary = context.compilers->Compile(program->text_, for_hopper); });
+  }
   ABSL_RETURN_IF_ERROR(program->Take(binary ? BuildFromBinary(context, *std::move(binary))
                                             : BuildFromText(context, program->text_, for_hopper)));
   return program;

@@ -101,7 +101,7 @@ class OpenClQueue final : public Queue {
     ABSL_RETURN_IF_ERROR(lost_);
     cl_command_queue queue = queue_.get();
     unfenced_ = true;
-    context_.load_gate.NoteLaunch();
+    context_.traffic.NoteLaunch();
     for (const Step& step : static_cast<const OpenClRecording&>(recording).steps) {
       const cl_int code = Enqueue(queue, step, nullptr);
       if (code == CL_SUCCESS) continue;

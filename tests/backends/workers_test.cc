@@ -3,13 +3,16 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <future>
+#include <latch>
 #include <optional>
 #include <set>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -18,7 +21,7 @@
 #include "backends/opencl/build.h"
 #include "backends/opencl/compilers.h"
 #include "backends/opencl/device.h"
-#include "backends/opencl/load_gate.h"
+#include "backends/opencl/traffic.h"
 #include "backends/worker_processes.h"
 #include "tests/support/status.h"
 
@@ -71,20 +74,30 @@ TEST(CompilersTest, GiveBinariesThatThisProcessLoads) {
   EXPECT_OK(opencl::BuildFromBinary(context, binary.value()));
 }
 
-TEST(LoadGateTest, LetsLoadsThroughOneAtATimeWithGapsAfterALaunch) {
-  opencl::LoadGate gate;
-  std::vector<absl::Time> times;  // The gate is its only lock.
-  const auto load = [&] {
-    gate.NoteLaunch();
-    return times.emplace_back(absl::Now());
-  };
-  std::vector<std::future<absl::Time>> loads(8);
-  for (auto& each : loads) each = std::async(std::launch::async, [&] { return gate.Pass(load); });
-  loads.clear();
-  ASSERT_EQ(times.size(), 8);
-  for (size_t i = 1; i < times.size(); ++i) {
-    EXPECT_GE(times[i] - times[i - 1], absl::Milliseconds(1));
-  }
+void OnEightThreads(const auto& work) {
+  std::vector<std::jthread> threads(8);
+  for (std::jthread& thread : threads) thread = std::jthread(work);
+}
+
+TEST(TrafficTest, LetsOneLoadInAtATime) {
+  opencl::Traffic traffic;
+  std::atomic<int> inside = 0;
+  OnEightThreads([&] {
+    traffic.AdmitLoad([&] {
+      EXPECT_EQ(++inside, 1);
+      absl::SleepFor(absl::Milliseconds(1));
+      --inside;
+    });
+  });
+}
+
+TEST(TrafficTest, HoldsCompilesBackOnlyWhileTheDeviceIsBusy) {
+  opencl::Traffic traffic;
+  std::latch all_inside(8);
+  const absl::Time start = absl::Now();
+  traffic.NoteLaunch();
+  OnEightThreads([&] { traffic.AdmitCompile([&] { all_inside.arrive_and_wait(); }); });
+  EXPECT_GE(absl::Now() - start, absl::Milliseconds(100));
 }
 
 }  // namespace

@@ -16,9 +16,9 @@ constexpr auto kSweepInterval = std::chrono::milliseconds(1);
 
 constexpr int64_t kMaxBatchInputBytes = int64_t{128} << 20;
 
-// A GPU's fixed cost for one run of a transformer is worth about this many positions, so padding up
-// to here is cheaper than a second batch.
-constexpr int64_t kFreePadding = 2048;
+// What a second batch costs a GPU that overlaps it with the first is worth about this many
+// positions of a transformer, so padding up to here is cheaper.
+constexpr int64_t kFreePadding = 512;
 
 // How many batches' worth of jobs are searched for similar lengths.
 constexpr int64_t kPaddingWindow = 4;

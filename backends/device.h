@@ -45,6 +45,9 @@ struct DeviceInfo {
   int subgroup_size = 0;        // 0 if kernels may not use subgroups.
   int max_groups_per_axis = 0;  // The backend folds larger dispatches over two axes.
 
+  // For each queue. By default, enough for every size of a batch that fills up to 64, twice over.
+  int recordings_to_keep = 128;
+
   std::vector<Extension> extensions;
   FragmentShape fp16_fragment;  // With kCooperativeMatrix.
 

@@ -30,6 +30,10 @@ constexpr auto kEntries = std::to_array<Entry>({
     // OpenCL context on the same GPU holds the clock up.
     {{Backend::kVulkan, kNvidia, "NVIDIA"}, Quirk::kClockFallsWithoutOpenCl},
 
+    // A pool's first block holds about 50 recordings of a transformer. Each further one takes 1.5 ms
+    // to get, which is twenty times what recording again does.
+    {{Backend::kVulkan, kNvidia, "NVIDIA"}, Quirk::kSlowCommandPoolGrowth},
+
     // Asked for a program's binary, PoCL compiles a second, slower version of the kernel. It has a
     // disk cache of its own, so restoring from source is cheap.
     {{Backend::kOpenCl, kAnyVendor, "Portable Computing Language"}, Quirk::kSlowProgramBinaries},

@@ -15,6 +15,7 @@ enum class Quirk {
   kInlinePtx,
   kCompilerBlocksProcess,
   kClockFallsWithoutOpenCl,
+  kSlowCommandPoolGrowth,
   kSlowProgramBinaries,
   kBrokenSubgroups,
   kPrefersSubgroupsOf16,

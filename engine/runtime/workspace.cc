@@ -46,9 +46,7 @@ const Workspace::Recorded* Workspace::Find(const Key& key) {
 }
 
 void Workspace::Keep(Key key, Recorded recorded) {
-  // Enough for every size of a batch that fills up to 64, twice over.
-  constexpr size_t kMostRecordings = 128;
-  if (recorded_.size() >= kMostRecordings) {
+  if (std::ssize(recorded_) >= context_->device->info().recordings_to_keep) {
     recorded_.erase(std::ranges::min_element(
         recorded_, {}, [](const auto& entry) { return entry.second.last_use; }));
   }

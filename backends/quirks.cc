@@ -30,7 +30,8 @@ constexpr auto kEntries = std::to_array<Entry>({
     // OpenCL context on the same GPU holds the clock up.
     {{Backend::kVulkan, kNvidia, "NVIDIA"}, Quirk::kClockFallsWithoutOpenCl},
 
-    // A pool's first block holds about 50 recordings of a transformer. Each further one takes 1.5 ms
+    // A pool's first block holds about 50 recordings of a transformer. Each further one takes 1.5
+    // ms
     // to get, which is twenty times what recording again does.
     {{Backend::kVulkan, kNvidia, "NVIDIA"}, Quirk::kSlowCommandPoolGrowth},
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <fstream>
+#include <iostream>
 #include <thread>
 #include <utility>
 
@@ -15,6 +16,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "backends/driver_search.h"
 #include "backends/opencl/adapters.h"
 #include "backends/opencl/build.h"
 #include "backends/opencl/device.h"
@@ -54,6 +56,10 @@ absl::StatusOr<std::string> CompileJob(const Context& context, const std::string
 
 // Each worker holds a context, of some hundred megabytes on the host and as many on the device.
 int MostWorkers(const DeviceInfo& device) {
+  if (const std::optional<std::string> text = GetEnv("INFERD_COMPILE_PROCESSES")) {
+    if (int asked = 0; absl::SimpleAtoi(*text, &asked) && asked >= 0) return asked;
+    std::cerr << "inferd: ignoring INFERD_COMPILE_PROCESSES, which is not a count\n";
+  }
   int64_t most =
       std::min<int64_t>(std::thread::hardware_concurrency() / 2, device.memory_bytes >> 33);
   for (const char* file :
@@ -77,7 +83,8 @@ void AllowCompilerProcesses(int argc, char** argv) {
 Compilers::Compilers(int index, int most) : workers_(absl::StrCat(kArgument, index), most) {}
 
 std::unique_ptr<Compilers> Compilers::Create(const DeviceInfo& device, int index) {
-  return allowed ? absl::WrapUnique(new Compilers(index, MostWorkers(device))) : nullptr;
+  const int most = allowed ? MostWorkers(device) : 0;
+  return most > 0 ? absl::WrapUnique(new Compilers(index, most)) : nullptr;
 }
 
 std::optional<std::string> Compilers::Compile(std::string_view text, bool for_hopper) {

@@ -29,7 +29,7 @@ class Traffic {
   void AdmitCompile(absl::FunctionRef<void()> compile);
 
  private:
-  bool IsBusy() const;
+  bool LaunchedWithin(absl::Duration time) const;
 
   std::atomic<int64_t> last_launch_ns_ = 0;
   std::counting_semaphore<kCompilesWhileBusy> compiles_{kCompilesWhileBusy};

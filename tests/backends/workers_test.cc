@@ -74,6 +74,13 @@ TEST(CompilersTest, GiveBinariesThatThisProcessLoads) {
   EXPECT_OK(opencl::BuildFromBinary(context, binary.value()));
 }
 
+TEST(CompilersTest, CanBeTurnedOff) {
+  setenv("INFERD_COMPILE_PROCESSES", "0", 1);
+  EXPECT_EQ(opencl::Compilers::Create({}, 0), nullptr);
+  unsetenv("INFERD_COMPILE_PROCESSES");
+  EXPECT_NE(opencl::Compilers::Create({}, 0), nullptr);
+}
+
 void OnEightThreads(const auto& work) {
   std::vector<std::jthread> threads(8);
   for (std::jthread& thread : threads) thread = std::jthread(work);

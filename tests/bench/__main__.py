@@ -20,7 +20,7 @@ from tests.bench.plan import SUITES, Case, Trial, export, load_arrays
 from tests.bench.report import Record, Results, draw_chart, print_tables
 from tests.zoo.accuracy import TOLERANCE, worst_error
 from tests.zoo.inferd import Setting, add_common_arguments
-from tests.zoo.workers import Failure, Worker, log, run
+from tests.zoo.workers import Failure, Worker, log, run, share_cores
 
 # The rest of the time limit is kept for timing.
 PREPARATION_SHARE = 0.65
@@ -177,6 +177,7 @@ def main() -> int:
     if not trials:
         sys.exit("--only names no case of the chosen suites")
     args.out.mkdir(parents=True, exist_ok=True)
+    share_cores(min(args.jobs, len(trials)))
     benchmark = Benchmark(args, trials)
     if args.peer_from:
         earlier = Results.load(args.peer_from).peer

@@ -18,7 +18,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 from tests.conformance.subjects import SUBJECTS, Arrays, Reference, Subject
 from tests.zoo.accuracy import TOLERANCE, worst_error
 from tests.zoo.inferd import Setting, add_common_arguments, serve
-from tests.zoo.workers import Failure, call, log, preload, time_left
+from tests.zoo.workers import Failure, call, log, preload, share_cores, time_left
 
 
 def repository(args: argparse.Namespace) -> Path:
@@ -148,6 +148,7 @@ def main() -> int:
         log(f"{name:<18}skipped: it exists only as a download")
     names = [name for name in args.only if name not in skipped]
     preload("tests.conformance.prepare")
+    share_cores(max(min(args.jobs, len(names) * len(settings)), 1))
     checks = check_all(args, names, settings)
     passed = sum(checks)
     failed = len(checks) - passed

@@ -32,6 +32,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
+def share_cores(processes: int) -> None:
+    """Keeps that many inferds from each starting enough compilers to fill the machine."""
+    os.environ.setdefault("INFERD_COMPILE_PROCESSES", str(min(cores() // processes, 8)))
+
+
 def time_left(deadline: float) -> float:
     left = deadline - time.monotonic()
     if left <= 0:

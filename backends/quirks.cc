@@ -30,9 +30,8 @@ constexpr auto kEntries = std::to_array<Entry>({
     // OpenCL context on the same GPU holds the clock up.
     {{Backend::kVulkan, kNvidia, "NVIDIA"}, Quirk::kClockFallsWithoutOpenCl},
 
-    // A pool's first block holds about 50 recordings of a transformer. Each further one takes 1.5
-    // ms
-    // to get, which is twenty times what recording again does.
+    // A command pool starts with room for about 1,000 dispatches. It grows by about 10,000 at a
+    // time, which takes 1.5 ms.
     {{Backend::kVulkan, kNvidia, "NVIDIA"}, Quirk::kSlowCommandPoolGrowth},
 
     // Asked for a program's binary, PoCL compiles a second, slower version of the kernel. It has a

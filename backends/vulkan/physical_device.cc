@@ -236,7 +236,8 @@ PhysicalDevice Describe(VkInstance instance, VkPhysicalDevice handle) {
   info.max_groups_per_axis = ToInt(limits.maxComputeWorkGroupCount[0]);
   device.nanoseconds_per_tick = limits.timestampPeriod;
   device.clock_falls = HasQuirk(driver, Quirk::kClockFallsWithoutOpenCl);
-  if (HasQuirk(driver, Quirk::kSlowCommandPoolGrowth)) info.recordings_to_keep = 40;
+  device.pools_grow_slowly = HasQuirk(driver, Quirk::kSlowCommandPoolGrowth);
+  if (device.pools_grow_slowly) info.recordings_to_keep = 64;
   ChooseQueues(device);
   ChooseSubgroups(properties, features, driver, device);
   ChooseMatrices(features, device);

@@ -24,6 +24,7 @@ struct PhysicalDevice {
   std::vector<FloatControl> float_controls;
   bool is_discrete = false;
   bool clock_falls = false;           // Quirk::kClockFallsWithoutOpenCl.
+  bool pools_grow_slowly = false;     // Quirk::kSlowCommandPoolGrowth.
   bool subgroup_size_varies = false;  // Pipelines must then ask for the one in `info`.
 
   uint32_t queue_family = 0;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <deque>
 #include <limits>
 #include <memory>
 #include <span>
@@ -179,6 +180,9 @@ class VulkanQueue final : public Queue {
   }
 
   absl::StatusOr<std::unique_ptr<Recording>> Record(std::span<const Command> commands) override {
+    if (context_.physical.pools_grow_slowly) {
+      ABSL_RETURN_IF_ERROR(GrowPoolOnce(commands));
+    }
     auto recording = std::make_unique<VulkanRecording>(context_, pool_);
     ABSL_RETURN_IF_ERROR(recording->Record(commands, VK_NULL_HANDLE));
     return recording;
@@ -238,6 +242,19 @@ class VulkanQueue final : public Queue {
   }
 
  private:
+  // Has the pool outgrow its first block on a queue's first run, which allocates memory anyway, and
+  // not during some later request. A pool keeps what its freed recordings took.
+  absl::Status GrowPoolOnce(std::span<const Command> commands) {
+    constexpr size_t kFewCommands = 16;  // All the recordings that are kept of such fit as it is.
+    constexpr size_t kCommandsToGrow = 2048;
+    if (commands.size() < kFewCommands || std::exchange(pool_grown_, true)) return absl::OkStatus();
+    std::deque<VulkanRecording> copies;
+    while (copies.size() * commands.size() < kCommandsToGrow) {
+      ABSL_RETURN_IF_ERROR(copies.emplace_back(context_, pool_).Record(commands, VK_NULL_HANDLE));
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status Await(absl::Time deadline) {
     if (submitted_ == 0) return absl::OkStatus();
     VkResult result = VK_SUCCESS;
@@ -262,6 +279,7 @@ class VulkanQueue final : public Queue {
   const Context& context_;
   const std::shared_ptr<HardwareQueue> hardware_;
   CommandPool pool_;
+  bool pool_grown_ = false;
   Owned<VkSemaphore, vkDestroySemaphore> finished_;  // Counts finished submissions.
   uint64_t submitted_ = 0;
 };

@@ -221,7 +221,9 @@ Batcher::Slot* Batcher::NextSlot(Clock::time_point& start) {
   }
   start = Clock::time_point::min();
   if (best == nullptr || running_[best->replica] == 0) return best;
-  int64_t enough = std::min(policy_.max_rows, recent_rows_ / (2 * std::ssize(replicas_)));
+  // A padded batch takes only the rows of like length, which are about half of those that wait.
+  const int64_t shares = (policy_.padding ? 4 : 2) * std::ssize(replicas_);
+  int64_t enough = std::min(policy_.max_rows, recent_rows_ / shares);
   if (!policy_.preferred_rows.empty()) {
     enough = std::min(enough, std::ranges::max(policy_.preferred_rows));
   }

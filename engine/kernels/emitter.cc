@@ -31,7 +31,11 @@ ScalarMath::Accuracy AccuracyOf(const Step& step) {
                         std::ranges::all_of(step.outputs, [&](const Stored& output) {
                           return is_narrowed(output) || is_statistic(output);
                         });
-  return narrowed && !step.at_load ? ScalarMath::Accuracy::kHalf : ScalarMath::Accuracy::kSingle;
+  // Nor can what follows from rounded operands be more accurate than they are.
+  const bool multiplies_rounded =
+      step.kind == Step::kMatMul && IsNarrowed(step.anchor->inputs[0], step.operand_type);
+  return (narrowed || multiplies_rounded) && !step.at_load ? ScalarMath::Accuracy::kHalf
+                                                           : ScalarMath::Accuracy::kSingle;
 }
 
 std::string BufferName(size_t index) { return absl::StrCat("b", index); }
@@ -415,13 +419,18 @@ void Emitter::Assign(const Lanes& variables, const Lanes& values) {
 
 void Emitter::WatchForOverflow(const Lanes& values) {
   if (peak_.empty()) peak_ = code_.TopVar("float", "0.0f");
+  Lanes sizes;
   for (const std::string& value : values) {
     // A mask's infinities fit fp16. Elsewhere they are too rare to be worth telling apart.
-    code_.Line("%1$s = FMAX(%1$s, FABS(%2$s));", peak_,
-               step_.kind == Step::kElementwise
-                   ? absl::StrFormat("isinf(%1$s) ? 0.0f : %1$s", value)
-                   : value);
+    sizes.push_back(step_.kind == Step::kElementwise
+                        ? absl::StrFormat("FABS(isinf(%1$s) ? 0.0f : %1$s)", value)
+                        : absl::StrFormat("FABS(%s)", value));
   }
+  // In pairs, so that few of the comparisons wait for each other.
+  for (size_t i = 0; i + 1 < sizes.size(); i += 2) {
+    sizes.push_back(absl::StrFormat("FMAX(%s, %s)", sizes[i], sizes[i + 1]));
+  }
+  code_.Line("%1$s = FMAX(%1$s, %2$s);", peak_, sizes.back());
 }
 
 Address Emitter::OutputAddress(int output, const Expr& first, int width) const {

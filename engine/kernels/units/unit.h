@@ -16,7 +16,8 @@
 namespace inferd {
 
 // A window on an operand, in shared memory. Its lines should be contiguous in the operand's memory;
-// any other operand works, slowly. Whatever lies beyond the operand reads as zero.
+// any other operand works, slowly. Whatever lies beyond the operand reads as zero, except that sums
+// for rows past a left operand's end may be anything.
 struct Tile {
   Value node = nullptr;
   std::function<std::vector<Expr>(const Expr& line, const Expr& column)> coords;  // In `node`.

@@ -57,22 +57,20 @@ Array Interpolate(const Array& x, const Shape& shape, const PartialIndex& index,
     corners *= taps.size();
     if (corners > kMaxCorners) return x.Fail("interpolates along too many axes");
   }
-  Array result;
-  for (size_t corner = 0; corner < corners; ++corner) {
-    std::vector<Array> positions;
-    Array weight;
-    size_t rest = corner;
-    for (const Taps& taps : axes) {
-      const Tap& tap = taps[rest % taps.size()];
-      rest /= taps.size();
-      positions.push_back(tap.position);
-      if (tap.weight) weight = MultiplyIfGiven(tap.weight, weight);
+  // One axis at a time, so that no table of weights spans several.
+  std::vector<Array> positions(axes.size());
+  const auto fold_axes = [&](this const auto& self, size_t count) -> Array {
+    if (count == 0) return x.Gather(shape, index, positions);
+    Array result;
+    for (const Tap& tap : axes[axes.size() - count]) {
+      positions[axes.size() - count] = tap.position;
+      Array term = self(count - 1);
+      if (tap.weight) term = term.Cast(tap.weight.dtype()) * tap.weight;
+      result = result ? Apply(fold, result, term) : term;
     }
-    Array term = x.Gather(shape, index, positions);
-    if (weight) term = term.Cast(weight.dtype()) * weight;
-    result = result ? Apply(fold, result, term) : term;
-  }
-  return result;
+    return result;
+  };
+  return fold_axes(axes.size());
 }
 
 }  // namespace inferd::importer

@@ -32,7 +32,8 @@ Taps RepeatEdges(Taps taps, const Expr& size);
 Taps ZeroOutside(Taps taps, const Expr& size);
 
 // Folds together the weighted elements of `x` for each way to choose one tap for every index that
-// `index` leaves open. All are read straight from `x`, and so by one kernel.
+// `index` leaves open. All are read straight from `x`, and so by one kernel. Unless `fold`
+// adds, no weight may be negative.
 Array Interpolate(const Array& x, const Shape& shape, const PartialIndex& index,
                   std::span<const Taps> axes, Fn fold = Fn::kAdd);
 

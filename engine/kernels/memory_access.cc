@@ -70,7 +70,9 @@ Words MemoryAccess::Split(const std::string& vector, int count) {
 Words MemoryAccess::Read(const std::string& buffer, int bytes, const Expr& index,
                          const std::string& test) {
   const Spelling& spelling = SpellingOf(bytes);
-  const std::string load = LoadText(buffer, bytes, code_.Int(index));
+  // A negative constant lies in padding and is never read, but GLSL refuses it even in dead code.
+  const std::string load =
+      LoadText(buffer, bytes, code_.Int(index.AsConstant() ? Max(index, 0) : index));
   return code_.Memoize(absl::StrCat(load, test), [&] {
     if (test.empty()) return Split(code_.Var(spelling.type, load), bytes / 4);
     const std::string bits = code_.Var(spelling.type, spelling.zero);

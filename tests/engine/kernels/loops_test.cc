@@ -97,6 +97,12 @@ TEST_F(ReduceTest, SumsColumns) {
   Check({b_.Reduce(Fn::kAdd, Input({2, Dynamic(150), 8}), {{1}}, false)}, {"window"});
 }
 
+TEST_F(ReduceTest, OneWindowThatStartsInItsPadding) {
+  const Shape shape = {1, 3};
+  const Expr at = Coords(shape)[1] - 1;
+  Check({b_.Reduce(Fn::kAdd, b_.View(Input({2}), shape, {at}, {at}), {{1}}, false)}, {"window"});
+}
+
 // The rows end in the middle of a warp, whose threads so leave their loop at different times.
 TEST_F(ReduceTest, WeightedMeanInAChain) {
   if (RunGraphDevice().is_cpu && RunGraphDevice().backend == Backend::kOpenCl) {

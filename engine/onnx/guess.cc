@@ -136,7 +136,7 @@ bool MayDependOnSizes(const Lowered& failure) {
   };
   return !std::ranges::all_of(std::span(failure.guards).subspan(failure.failed_node_guards),
                               EquatesSymbols) ||
-         std::ranges::any_of(failure.guards, branches);
+         std::ranges::any_of(failure.guards, branches) || failure.emptied_by_guard;
 }
 
 }  // namespace

@@ -165,6 +165,7 @@ Lowered LowerOnce(const ModelDef& model, const InputShapes& shapes,
   if (absl::Status error = builder.TakeError(); !error.ok()) {
     lowered.guards = sizes.guards;
     lowered.failed_node_guards = std::min(lowering.guards_before_node, sizes.guards.size());
+    lowered.emptied_by_guard = lowering.emptied_by_guard;
     if (!lowering.reader.guessed()) {
       lowered.graph = std::move(error);
       return lowered;

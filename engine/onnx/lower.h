@@ -22,6 +22,7 @@ struct Lowered {
   // inputs, in order and leaving out zeros.
   std::vector<Guard> guards;
   size_t failed_node_guards = 0;
+  bool emptied_by_guard = false;  // As when a slice starts past the end of its axis.
 };
 
 // As OnnxModel::Lower().

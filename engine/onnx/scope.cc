@@ -97,7 +97,11 @@ void Scope::Lower(const NodeDef& node) {
       call.Fail("has no output number ", i);
       return;
     }
-    if (outputs[i].tensor) CheckSize(outputs[i].tensor);
+    if (const Array& tensor = outputs[i].tensor) {
+      CheckSize(tensor);
+      lowering_.emptied_by_guard |= sizes.guards.size() > lowering_.guards_before_node &&
+                                    std::ranges::contains(tensor.shape(), Expr(0));
+    }
     values_[node.outputs[i]] = std::move(outputs[i]);
   }
 }

@@ -36,6 +36,7 @@ struct Lowering {
   SizeReader reader;
   int64_t nodes = 0;              // Lowered so far, with every call and unrolled trip.
   size_t guards_before_node = 0;  // How many there were when the latest node began.
+  bool emptied_by_guard = false;  // A tensor is empty that at other sizes may not be.
 };
 
 // The named values of one run through a graph.

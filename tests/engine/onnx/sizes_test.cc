@@ -153,6 +153,19 @@ TEST(Sizes, AModelThatRefusesEveryGuessIsNotBroken) {
   EXPECT_OK(model.Run({{Ones({301})}}));
 }
 
+TEST(Sizes, NorIsOneWhoseSliceLiesBeyondEveryGuess) {
+  constexpr std::string_view kModel = R"(
+    g(float[1,1,n] x) => (float[1,1,?] y)
+    <int64[1] from = {20000}, int64[1] to = {20200}, int64[1] axis = {2}> {
+      part = Slice(x, from, to, axis)
+      w = Constant<value = float[1,1,3] {1, 2, 3}>()
+      y = Conv(part, w)
+    })";
+  EXPECT_ERROR(Guess(kModel), kFailedPrecondition, "a window of 3");
+  ASSERT_OK_AND_ASSIGN(EvaluatedModel model, Load(kModel));
+  EXPECT_OK(model.Run({{Ones({1, 1, 20100})}}));
+}
+
 TEST(Sizes, AnEmptyAxisIsAConstant) {
   ASSERT_OK_AND_ASSIGN(
       const auto model,

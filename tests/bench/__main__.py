@@ -136,7 +136,8 @@ class Benchmark:
 
     def _warm(self, trial: Trial) -> None:
         # Tuning waits until the GPU is not shared.
-        self._profile(trial, self.prepare_by, "--compile-only", "--tune-seconds=600", "--runs=1")
+        tuning = [] if "--tune-seconds=0" in self.args.flags else ["--tune-seconds=600"]
+        self._profile(trial, self.prepare_by, "--compile-only", "--runs=1", *tuning)
 
     def _measure_inferd(self, trial: Trial) -> list[Record]:
         setting = {"setting": str(trial.setting), "precision": trial.setting.precision}

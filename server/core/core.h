@@ -17,6 +17,11 @@
 
 namespace inferd::server {
 
+// The answer to the calls of Triton's that inferd lacks.
+inline absl::Status UnsupportedCallError() {
+  return absl::UnimplementedError("inferd has no CUDA shared memory, tracing, or log settings");
+}
+
 // What gRPC and HTTP share: a request's way from admission to reply. Thread-safe.
 class Core {
  public:

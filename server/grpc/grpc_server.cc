@@ -80,6 +80,10 @@ class Service final : public grpc::Service {
       Add(path,
           [](const auto&...) { return Serialize(inference::CudaSharedMemoryStatusResponse()); });
     }
+    for (const char* path : {INFERD_PATH(CudaSharedMemoryRegister), INFERD_PATH(TraceSetting),
+                             INFERD_PATH(LogSettings)}) {
+      Add(path, [](const auto&...) { return UnsupportedCallError(); });
+    }
   }
 
   // Makes `queue` take its calls from this service.

@@ -176,7 +176,7 @@ Body Unregister(Core& core, const Subject& subject, std::string_view /*body*/) {
 }
 
 Body Unsupported(Core& /*core*/, const Subject& /*subject*/, std::string_view /*body*/) {
-  return absl::UnimplementedError("inferd has no CUDA shared memory, tracing, or log settings");
+  return UnsupportedCallError();
 }
 
 struct ControlRoute {

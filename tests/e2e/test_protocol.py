@@ -188,6 +188,11 @@ def test_asyncio(server, protocol):
         np.testing.assert_array_equal(arrays(result)["y"], Y + i)
 
 
+def test_a_call_that_inferd_lacks_says_so(client):
+    with pytest.raises(InferenceServerException, match="no CUDA shared memory, tracing"):
+        client.get_trace_settings()
+
+
 def test_shared_memory(client, protocol):
     key = f"/inferd-e2e-{os.getpid()}"
     region = shared_memory.create_shared_memory_region("both", key, 2 * X.nbytes)

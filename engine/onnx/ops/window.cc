@@ -18,7 +18,8 @@ std::vector<int64_t> List(Call& c, std::string_view name, size_t count, int64_t 
   std::vector<int64_t> values = c.Ints(name);
   const auto valid = [&](int64_t value) { return value >= least && value <= kMaxAttribute; };
   if (values.size() == count && std::ranges::all_of(values, valid)) return values;
-  if (!values.empty()) c.Fail(name, " needs ", count, " values of at least ", least);
+  if (!values.empty())
+    c.Fail(name, " needs ", count, " values from ", least, " to ", kMaxAttribute);
   values.assign(count, least);
   return values;
 }

@@ -6,6 +6,7 @@ inferd_library(inferd_kernels
     collective.cc
     elementwise.cc
     emitter.cc
+    fault_watch.cc
     generate.cc
     link.cc
     matmul.cc

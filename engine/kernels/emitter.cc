@@ -108,6 +108,7 @@ Emitter::Emitter(const Step& step, const DeviceInfo& device, const Tiling& tilin
       code_(tiling.threads),
       math_(AccuracyOf(step)),
       memory_(&code_, &math_),
+      faults_(&code_),
       group_(code_.Index("GROUP_ID", groups)) {
   launch_.groups = groups;
   code_.source().chained = tiling.chained;
@@ -200,7 +201,10 @@ Lanes Emitter::Load(const Address& address, Value node, const std::string& test)
 
 // Makes values of `node` ready to be packed as `type`.
 Lanes Emitter::Encode(const Lanes& values, Value node, DType type) {
-  if (IsNarrowed(node, type)) WatchForOverflow(values);
+  // A mask's infinities fit fp16. Elsewhere they are too rare to be worth telling apart.
+  if (IsNarrowed(node, type)) {
+    faults_.CheckNarrowing(values, /*allow_infinities=*/step_.kind == Step::kElementwise);
+  }
   if (!IsBiased(node, type)) return values;
   Lanes bits;
   for (const std::string& value : values) {
@@ -337,7 +341,6 @@ Lanes Emitter::ComputeGather(const Elements& elements) {
 std::vector<Expr> Emitter::Indirect(std::span<const std::optional<Expr>> index,
                                     std::span<const Value> indices, const Shape& shape,
                                     std::span<const Expr> coords) {
-  if (bad_index_.empty()) bad_index_ = code_.TopVar("bool", "false");
   std::vector<Expr> reached;
   size_t next = 0;
   for (size_t axis = 0; axis < index.size(); ++axis) {
@@ -352,7 +355,7 @@ std::vector<Expr> Emitter::Indirect(std::span<const std::optional<Expr>> index,
     const std::string valid =
         code_.Let("bool", absl::StrFormat("%1$s >= CAST(%2$s, -%3$s) && %1$s < CAST(%2$s, %3$s)",
                                           given, type, extent));
-    code_.Line("%1$s = %1$s || !%2$s;", bad_index_, valid);
+    faults_.CheckIndex(valid);
     const std::string signed_index =
         code_.Let("int", absl::StrFormat("%s ? CAST(int, %s) : 0", valid, given));
     reached.push_back(code_.Index(
@@ -417,22 +420,6 @@ void Emitter::Assign(const Lanes& variables, const Lanes& values) {
   for (size_t i = 0; i < values.size(); ++i) code_.Line("%s = %s;", variables[i], values[i]);
 }
 
-void Emitter::WatchForOverflow(const Lanes& values) {
-  if (peak_.empty()) peak_ = code_.TopVar("float", "0.0f");
-  Lanes sizes;
-  for (const std::string& value : values) {
-    // A mask's infinities fit fp16. Elsewhere they are too rare to be worth telling apart.
-    sizes.push_back(step_.kind == Step::kElementwise
-                        ? absl::StrFormat("FABS(isinf(%1$s) ? 0.0f : %1$s)", value)
-                        : absl::StrFormat("FABS(%s)", value));
-  }
-  // In pairs, so that few of the comparisons wait for each other.
-  for (size_t i = 0; i + 1 < sizes.size(); i += 2) {
-    sizes.push_back(absl::StrFormat("FMAX(%s, %s)", sizes[i], sizes[i + 1]));
-  }
-  code_.Line("%1$s = FMAX(%1$s, %2$s);", peak_, sizes.back());
-}
-
 Address Emitter::OutputAddress(int output, const Expr& first, int width) const {
   return {BufferName(step_.inputs.size() + output), step_.outputs[output].dtype,
           first + Lane(width), width};
@@ -471,16 +458,7 @@ std::pair<std::string, std::string> Emitter::UseScratch(const Expr& bytes) {
 
 Launch Emitter::Finish(std::string_view name) {
   const size_t tensors = step_.inputs.size() + step_.outputs.size();
-  const auto report = [&](const std::string& test, uint32_t fault) {
-    // Faults come in crowds, and a crowd of atomics on one word is slow.
-    code_.If(
-        absl::StrFormat("%s && (LOAD_U32(%s, 0) & %du) == 0u", test, BufferName(tensors), fault),
-        [&] { code_.Line("ATOMIC_OR_U32(%s, 0, %du);", BufferName(tensors), fault); });
-    launch_.uses_faults = true;
-  };
-  if (!bad_index_.empty()) report(bad_index_, kIndexFault);
-  if (!peak_.empty()) report(absl::StrCat(peak_, " > 65504.0f"), kOverflowFault);
-
+  launch_.uses_faults |= faults_.Report(BufferName(tensors));
   launch_.scalars = code_.Finish();
   launch_.source = std::move(code_.source());
   launch_.source.name = name;

@@ -11,6 +11,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "backends/device.h"
 #include "engine/graph/graph.h"
+#include "engine/kernels/fault_watch.h"
 #include "engine/kernels/generate.h"
 #include "engine/kernels/math/scalar_math.h"
 #include "engine/kernels/memory_access.h"
@@ -110,20 +111,18 @@ class Emitter {
   bool UsePtx();
   void PrefetchWeights();
   void Assign(const Lanes& variables, const Lanes& values);
-  void WatchForOverflow(const Lanes& values);
 
   const Step& step_;
   const DeviceInfo& device_;
   KernelWriter code_;
   ScalarMath math_;
   MemoryAccess memory_;
+  FaultWatch faults_;
   Expr group_;
   Launch launch_;
   absl::flat_hash_map<Value, Lanes> bound_;
   absl::flat_hash_set<std::string> preloaded_;
   bool awaited_ = false;
-  std::string peak_;       // The largest magnitude that was narrowed to fp16.
-  std::string bad_index_;  // Whether an index was clamped.
 };
 
 }  // namespace inferd

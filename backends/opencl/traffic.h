@@ -18,8 +18,6 @@ namespace inferd::opencl {
 // Thread-safe.
 class Traffic {
  public:
-  static constexpr int kCompilesWhileBusy = 2;
-
   void NoteLaunch();
 
   // Runs one `load` at a time, and on a busy device leaves gaps between them.
@@ -29,6 +27,8 @@ class Traffic {
   void AdmitCompile(absl::FunctionRef<void()> compile);
 
  private:
+  static constexpr int kCompilesWhileBusy = 2;
+
   bool LaunchedWithin(absl::Duration time) const;
 
   std::atomic<int64_t> last_launch_ns_ = 0;

@@ -31,7 +31,7 @@ ScalarMath::Accuracy AccuracyOf(const Step& step) {
                         std::ranges::all_of(step.outputs, [&](const Stored& output) {
                           return is_narrowed(output) || is_statistic(output);
                         });
-  // Nor can what follows from rounded operands be more accurate than they are.
+  // What follows from operands that were rounded to fp16 is no more accurate, however it is stored.
   const bool multiplies_rounded =
       step.kind == Step::kMatMul && IsNarrowed(step.anchor->inputs[0], step.operand_type);
   return (narrowed || multiplies_rounded) && !step.at_load ? ScalarMath::Accuracy::kHalf

@@ -136,13 +136,16 @@ class MatMulPlanner {
   }
 
   std::vector<int> Depths() const {
+    // Each step of such a product waits for its left operand, so fewer and deeper ones pay.
+    const bool deep = IsPtx() && converts_ && chained_;
+    if (device_.is_cpu) {
+      if (deep && kind_ == MatrixUnit::kWgmma) return {32, 256};
+      return {IsPtx() ? 32 : 16};
+    }
+    if (kind_ == MatrixUnit::kFma) return {8, 16, 32, 64};
     std::vector<int> depths = {16, 32, 64, 128};
-    if (kind_ == MatrixUnit::kFma) depths = {8, 16, 32, 64};
-    if (IsPtx() && converts_ && chained_) depths.insert(depths.end(), {256, 512});
-    if (IsPtx() && ElementBytes() == 4) std::erase(depths, depths.back());
-    if (device_.is_cpu) depths = {IsPtx() ? 32 : 16};
-    if (device_.is_cpu && kind_ == MatrixUnit::kWgmma && converts_ && chained_)
-      depths.push_back(256);
+    if (deep) depths.insert(depths.end(), {256, 512});
+    if (IsPtx() && ElementBytes() == 4) depths.pop_back();
     return depths;
   }
 

@@ -59,18 +59,18 @@ Array Interpolate(const Array& x, const Shape& shape, const PartialIndex& index,
   }
   // One axis at a time, so that no table of weights spans several.
   std::vector<Array> positions(axes.size());
-  const auto fold_axes = [&](this const auto& self, size_t count) -> Array {
-    if (count == 0) return x.Gather(shape, index, positions);
+  const auto fold_from = [&](this const auto& self, size_t axis) -> Array {
+    if (axis == axes.size()) return x.Gather(shape, index, positions);
     Array result;
-    for (const Tap& tap : axes[axes.size() - count]) {
-      positions[axes.size() - count] = tap.position;
-      Array term = self(count - 1);
+    for (const Tap& tap : axes[axis]) {
+      positions[axis] = tap.position;
+      Array term = self(axis + 1);
       if (tap.weight) term = term.Cast(tap.weight.dtype()) * tap.weight;
       result = result ? Apply(fold, result, term) : term;
     }
     return result;
   };
-  return fold_axes(axes.size());
+  return fold_from(0);
 }
 
 }  // namespace inferd::importer

@@ -1,6 +1,7 @@
 #include "tests/engine/kernels/kernel_check.h"
 
 #include <cmath>
+#include <cstdlib>
 #include <limits>
 #include <utility>
 
@@ -106,6 +107,14 @@ absl::StatusOr<std::vector<Tensor>> KernelTest::Run(std::vector<Value> outputs,
                                                     const RunOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const Graph graph, b_.Finish(std::move(outputs)));
   return RunGraph(graph, inputs_, options);
+}
+
+void ChainTest::SetUp() {
+  if (RunGraphDevice().is_cpu && RunGraphDevice().backend == Backend::kOpenCl &&
+      std::getenv("POCL_WORK_GROUP_METHOD") == nullptr) {
+    GTEST_SKIP()
+        << "PoCL's default compiler mishandles barriers in a switch; see chain_test.opencl";
+  }
 }
 
 }  // namespace inferd

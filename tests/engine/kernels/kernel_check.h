@@ -51,6 +51,12 @@ class KernelTest : public testing::Test {
   std::vector<Tensor> inputs_;
 };
 
+// For kernels that are linked into one. Skips where the driver cannot run those.
+class ChainTest : public KernelTest {
+ protected:
+  void SetUp() override;
+};
+
 }  // namespace inferd
 
 #endif  // INFERD_TESTS_ENGINE_KERNELS_KERNEL_CHECK_H_

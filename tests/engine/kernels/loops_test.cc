@@ -104,10 +104,7 @@ TEST_F(ReduceTest, OneWindowThatStartsInItsPadding) {
 }
 
 // The rows end in the middle of a warp, whose threads so leave their loop at different times.
-TEST_F(ReduceTest, WeightedMeanInAChain) {
-  if (RunGraphDevice().is_cpu && RunGraphDevice().backend == Backend::kOpenCl) {
-    GTEST_SKIP() << "PoCL's default compiler mishandles barriers in a switch";
-  }
+TEST_F(ChainTest, TakesAWeightedMean) {
   const Shape shape = {3, 2160};
   const std::vector<Expr> c = Coords(shape);
   const Value labels = Input(shape, DType::kI64);

@@ -1,7 +1,6 @@
 // Matrix products, convolutions and attention, on every unit and under every proposed tiling.
 
 #include <cmath>
-#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -196,25 +195,14 @@ TEST_F(MatMulTest, ReportsWhatDoesNotFitFp16) {
   EXPECT_ERROR(Run({b_.MatMul(large, Weights({8, 8}), {})}, {.fp16 = true}), kOutOfRange, "");
 }
 
-class ChainTest : public KernelTest {
- protected:
-  void SetUp() override {
-    if (RunGraphDevice().is_cpu && RunGraphDevice().backend == Backend::kOpenCl &&
-        std::getenv("POCL_WORK_GROUP_METHOD") == nullptr) {
-      GTEST_SKIP()
-          << "PoCL's default compiler mishandles barriers in a switch; see chain_test.opencl";
-    }
-  }
-
-  static RunOptions Chained() { return {.unit = Units().front(), .fp16 = true, .chains = true}; }
-};
+RunOptions ChainedFp16(MatrixUnit unit) { return {.unit = unit, .fp16 = true, .chains = true}; }
 
 TEST_F(ChainTest, FetchesOnlyTheRowsThatExist) {
   const auto layer = [&](int rows, int terms) {
     return b_.MatMul(Input({Dynamic(rows), terms}), Weights({16, terms}), {});
   };
-  Check({layer(3, 512), layer(17, 248), layer(70, 600)}, {"matmul", "matmul", "matmul"}, Chained(),
-        2e-3);
+  Check({layer(3, 512), layer(17, 248), layer(70, 600)}, {"matmul", "matmul", "matmul"},
+        ChainedFp16(Units().front()), 2e-3);
 }
 
 // Each step needs results from far across the step before.
@@ -228,7 +216,7 @@ TEST_F(ChainTest, RunsStepsInOrder) {
     x = b_.Map(Fn::kMul, {x, b_.Scalar(DType::kF32, 0.125)});
     kernels.insert(kernels.end(), {"matmul", "rows"});
   }
-  Check({x}, kernels, Chained(), 1e-2);
+  Check({x}, kernels, ChainedFp16(Units().front()), 1e-2);
 }
 
 class AttentionTest : public KernelTest {
